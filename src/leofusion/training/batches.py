@@ -11,6 +11,8 @@ from .samples import Sample
 from .tiles import TiledImage
 
 IGNORED = -100
+# A CPU keeps a compiled kernel, of several megabytes, for each shape that it meets; a GPU's matrix units like it too.
+LENGTH_MULTIPLE = 16
 
 
 @dataclass
@@ -38,8 +40,7 @@ class Collator:
         # A process that has no row left still makes its pass, since the others wait for its gradients.
         samples = [sample for sample in places if sample] or [Sample([self.pad_token_id] * 2, [False] * 2, [], 2)]
         ids, labels = zip(*map(self._widened, samples), strict=True)
-        input_ids = pad_sequence(list(ids), batch_first=True, padding_value=self.pad_token_id)
-        batch: dict[str, Any] = {"input_ids": input_ids, "labels": pad_sequence(list(labels), True, IGNORED)}
+        batch: dict[str, Any] = {"input_ids": _padded(ids, self.pad_token_id), "labels": _padded(labels, IGNORED)}
         batch["shift_labels"] = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
         if self.sparse_logits:
             batch["logits_to_keep"] = batch["shift_labels"] != IGNORED
@@ -56,3 +57,8 @@ class Collator:
         repeats = torch.where(ids == self.image_token_id, self.tokens_per_tile, 1)
         labels = ids.masked_fill(~torch.tensor(sample.supervised), IGNORED)
         return ids.repeat_interleave(repeats), labels.repeat_interleave(repeats)
+
+
+def _padded(rows: Sequence[torch.Tensor], value: int) -> torch.Tensor:
+    batch = pad_sequence(list(rows), batch_first=True, padding_value=value)
+    return torch.nn.functional.pad(batch, (0, -batch.shape[1] % LENGTH_MULTIPLE), value=value)
