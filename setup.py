@@ -5,6 +5,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 REMOTE_CODE = ["configuration", "modeling", "processing", "pipelines"]
+SERVE = ["pydantic>=2.9", "starlette>=1.0", "uvicorn>=0.32"]
 
 setup(
     name="leofusion",
@@ -20,7 +21,7 @@ setup(
         "leofusion_cli": "src/leofusion_cli",
         **{f"leofusion.{folder}": folder for folder in REMOTE_CODE},
     },
-    package_data={"leofusion": ["py.typed", "default_ensemble/*", "training/recipes/*.yaml"]},
+    package_data={"leofusion": ["py.typed", "default_ensemble/*", "training/recipes/*.yaml", "serving/page/*"]},
     entry_points={
         "console_scripts": ["leofusion = leofusion_cli.main:main"],
         "lmms_eval.models": ["leofusion = leofusion_cli.harness_manifest:manifest"],
@@ -53,7 +54,17 @@ setup(
     extras_require={
         "lmms-eval": ["lmms-eval>=0.7.3,<0.8", "filelock<4"],  # it patches a private module of filelock 3
         "metrics": ["nltk>=3.9", "pycocoevalcap>=1.2"],
-        "test": ["hypothesis", "pytest", "sentencepiece"],
+        "serve": SERVE,
+        "test": [
+            "gguf",
+            "hypothesis",
+            "openai",
+            "playwright",
+            "pytest",
+            "sentencepiece",
+            "transformers[serving]",
+            *SERVE,
+        ],
         "dev": ["build", "mypy", "ruff"],
     },
 )

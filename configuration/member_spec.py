@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 SCORINGS = ("letters", "options")
+QUANTIZATIONS = ("4bit", "8bit")
 
 
 @dataclass
@@ -18,6 +19,8 @@ class MemberSpec:
         choice_tiles, open_tiles: Most tiles an image for each kind of question; `None` for the model's own limit.
         max_new_tokens: Longest answer to a question that asks for a short one.
         recorded_as: Whether its recorded scores were "probabilities" or "logits", where they came from a file.
+        quantize: Hold the language model in "4bit" or "8bit".
+        served_as: The model's name at the endpoint that ran it. The address is the caller's to give, each time.
     """
 
     name: str
@@ -29,13 +32,19 @@ class MemberSpec:
     open_tiles: int | None = None
     max_new_tokens: int = 64
     recorded_as: str | None = None
+    quantize: str | None = None
+    served_as: str | None = None
 
     def __post_init__(self) -> None:
         if self.scoring not in SCORINGS:
             raise ValueError(f"Member {self.name!r}: scoring is one of {SCORINGS}, not {self.scoring!r}.")
+        if self.quantize not in (None, *QUANTIZATIONS):
+            raise ValueError(f"Member {self.name!r}: quantize is one of {QUANTIZATIONS}, not {self.quantize!r}.")
+        if "://" in (self.model or ""):
+            raise ValueError(f"Member {self.name!r}: its model is an address. Only the caller can bind an endpoint.")
         for setting in ("choice_tiles", "open_tiles", "max_new_tokens"):
-            if (value := getattr(self, setting)) is not None and value < 1:
-                raise ValueError(f"Member {self.name!r}: {setting} must be at least 1, not {value}.")
+            if (value := getattr(self, setting)) is not None and not (isinstance(value, int) and value >= 1):
+                raise ValueError(f"Member {self.name!r}: {setting} must be at least 1, not {value!r}.")
 
     @classmethod
     def from_dict(cls, settings: dict[str, Any]) -> "MemberSpec":
@@ -44,4 +53,5 @@ class MemberSpec:
         return cls(**settings)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """What few members have is left out where it is not set."""
+        return {key: value for key, value in asdict(self).items() if value or key not in ("quantize", "served_as")}

@@ -47,6 +47,13 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
             # The one list of a model's own that quantisers skip. It is not set always, as it also bars float16.
             self._keep_in_fp32_modules = [name for name, _ in self.named_children() if name != "language_model"]
         self.post_init()
+        # vLLM takes `AutoModel` for a model without a head: it holds the output layer, and wants hidden states.
+        self.is_headless = str(config.text_config._attn_implementation).startswith("vllm")
+        if self.is_headless:
+            self.set_output_embeddings(torch.nn.Identity())
+
+    def get_decoder(self) -> torch.nn.Module:
+        return self.language_model.get_decoder()
 
     def get_input_embeddings(self) -> torch.nn.Module:
         return self.language_model.get_input_embeddings()
@@ -125,16 +132,10 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
             # Left padding must not shift positions, or a prompt's logits would depend on its batch.
             position_ids = (attention_mask.long().cumsum(-1) - 1).clamp(min=0)[:, -embeddings.shape[1] :]
 
-        outputs = self.language_model(
-            inputs_embeds=embeddings,
-            attention_mask=attention_mask,
-            position_ids=position_ids,
-            cache=cache,
-            labels=labels,
-            logits_to_keep=logits_to_keep,
-            return_dict=True,
-            **kwargs,
-        )
+        kwargs |= {"attention_mask": attention_mask, "position_ids": position_ids, "cache": cache, "return_dict": True}
+        if self.is_headless:
+            return self.get_decoder()(inputs_embeds=embeddings, **kwargs)
+        outputs = self.language_model(inputs_embeds=embeddings, labels=labels, logits_to_keep=logits_to_keep, **kwargs)
         fields = {name: outputs.get(name) for name in ("loss", "logits", "cache", "hidden_states", "attentions")}
         return MultimodalCausalLMOutputWithPast(**fields, image_outputs=image)
 

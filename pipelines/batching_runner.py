@@ -59,7 +59,7 @@ class BatchingRunner(GeneratingRunner):
         return chain.from_iterable(self._fan_out(inputs, chunk) for chunk in chunks), embedding
 
     def _fan_out(self, inputs: dict[str, Any], continuations: Sequence[list[int]]) -> list[torch.Tensor]:
-        prefix = self._generate(inputs, max_new_tokens=1, output_logits=True, cache_implementation="dynamic")
+        prefix = self.generate(inputs, max_new_tokens=1, output_logits=True, cache_implementation="dynamic")
         device = self.model.device
         prefix.cache.reorder_cache(torch.zeros(len(continuations), dtype=torch.long, device=device))
         # Padded on the right, where causal attention hides it without a mask.

@@ -1,18 +1,24 @@
 """Consults a team in order, and stops for each question as soon as the head is sure."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import Any, TypeVar
 
 import torch
 
-from ..configuration.configuration_v3fusion import Policy, Track
+from ..configuration.configuration_v3fusion import UNFITTED_HEADS, Policy, Track
 from ..modeling.choice_evidence import embeddings_of
 from ..modeling.heads import Opinions, Ranking
+from ..modeling.modeling_v3fusion import HEADS
 from ..processing.candidates import answers_to_rate
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
 from .results import Verdict
 from .seats import Seat
+
+T = TypeVar("T")
+Heard = Mapping[Question, dict[str, Opinion]]
 
 
 def judge(model: Any, kind: str, track: Track, questions: Sequence[Question], opinions: Opinions) -> Ranking:
@@ -31,37 +37,81 @@ def is_familiar(model: Any, kind: str, first_opinions: Sequence[Opinion]) -> tor
 def consult_team(
     model: Any, kind: str, track: Track, policy: Policy, seats: Mapping[str, Seat], questions: Sequence[Question]
 ) -> list[Verdict]:
+    """Members in different places work at once: on the same questions, or in a cascade on different batches."""
+    team = [seats[name] for name in track.team]
+    if (places := len({seat.place for seat in team})) == 1:
+        return _cascade(model, kind, track, policy, team, questions, threads=1)
+    for seat in team:  # here, as loading a model changes settings that all threads share
+        seat.warm_up(questions if seat.can_run else [])
+    step = team[0].runtime.batch_size * 2 if any(stop is not None for stop in policy.stops) else len(questions)
+    batches = [questions[start : start + step] for start in range(0, len(questions), step)]
+    verdicts = _at_once(lambda batch: _cascade(model, kind, track, policy, team, batch, len(team)), batches, places)
+    return list(chain.from_iterable(verdicts))
+
+
+def _at_once(work: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+    if min(threads, len(items)) == 1:
+        return list(map(work, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def _cascade(
+    model: Any, kind: str, track: Track, policy: Policy, team: list[Seat], questions: Sequence[Question], threads: int
+) -> list[Verdict]:
     """Each member sees, in one call, only the questions that are still open."""
-    heard: dict[Question, dict[str, Opinion]] = {question: {} for question in questions}
+    heard: Heard = {question: {} for question in questions}
     verdicts: dict[Question, Verdict] = {}
-    waiting = list(questions)
-    for name, stop in zip(track.team, [*policy.stops, 0.0], strict=True):
-        for question, opinion in zip(waiting, seats[name].consult(waiting), strict=True):
-            heard[question][name] = opinion
-        if stop is None:
+    waiting, asked = list(questions), 0
+    for size, stop in enumerate([*policy.stops, 0.0], start=1):
+        if stop is None or not waiting:
             continue
-        consulted = list(heard[waiting[0]])
-        if model.head(kind, len(consulted)).uses_ratings:
-            _exchange_ratings(seats, waiting, heard)
-        opinions = [[heard[question][member] for question in waiting] for member in consulted]
-        ranking = judge(model, kind, track, waiting, opinions)
+        _hear(team[asked:size], waiting, heard, threads)
+        asked = size
+        if model.head(kind, size).uses_ratings:
+            _exchange_ratings(team[:size], _without_failure(waiting, heard), heard, threads)
+        if not (whole := _without_failure(waiting, heard)):
+            continue
+        opinions = [[heard[question][name] for question in whole] for name in track.team[:size]]
+        ranking = judge(model, kind, track, whole, opinions)
         familiar = is_familiar(model, kind, opinions[0])
         # What the stops were fitted on says nothing of other rows, so those hear the whole team.
         sure = (ranking.values.amax(1) >= stop) & ranking.supported & familiar
-        for row in range(len(waiting)) if name == track.team[-1] else sure.nonzero()[:, 0].tolist():
-            verdicts[waiting[row]] = Verdict(waiting[row], heard[waiting[row]], ranking, row, bool(familiar[row]))
-        if not (waiting := [question for question in waiting if question not in verdicts]):
-            break
-    return [verdicts[question] for question in questions]
+        for row in range(len(whole)) if size == len(team) else sure.nonzero()[:, 0].tolist():
+            verdicts[whole[row]] = Verdict(whole[row], heard[whole[row]], ranking, row, bool(familiar[row]))
+        waiting = [question for question in waiting if question not in verdicts]
+    return [verdicts.get(question) or _pool_the_rest(question, heard[question]) for question in questions]
 
 
-def _exchange_ratings(
-    seats: Mapping[str, Seat], questions: Sequence[Question], heard: Mapping[Question, Mapping[str, Opinion]]
-) -> None:
-    for name in heard[questions[0]]:
-        own, unrated = [heard[question][name] for question in questions], []
+def _hear(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, threads: int) -> None:
+    for seat, opinions in zip(seats, _at_once(lambda seat: seat.consult(questions), seats, threads), strict=True):
+        for question, opinion in zip(questions, opinions, strict=True):
+            heard[question][seat.spec.name] = opinion
+
+
+def _without_failure(questions: Sequence[Question], heard: Heard) -> list[Question]:
+    return [question for question in questions if all(opinion.error is None for opinion in heard[question].values())]
+
+
+def _exchange_ratings(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, threads: int) -> None:
+    def rate(seat: Seat) -> None:
+        own, unrated = [heard[question][seat.spec.name] for question in questions], []
         for question, opinion in zip(questions, own, strict=True):
             wanted = answers_to_rate(opinion.text or "", [other.text or "" for other in heard[question].values()])
             unrated.append([text for text in wanted if text not in opinion.ratings])
-        for opinion, ratings in zip(own, seats[name].rate(questions, unrated), strict=True):
-            opinion.ratings.update(ratings)
+        for opinion, ratings in zip(own, seat.rate(questions, unrated), strict=True):
+            if isinstance(ratings, Exception):
+                opinion.error = ratings
+            else:
+                opinion.ratings.update(ratings)
+
+    _at_once(rate, seats, threads)
+
+
+def _pool_the_rest(question: Question, opinions: Mapping[str, Opinion]) -> Verdict:
+    """The fitted heads need every member that they were fitted with, so the others are pooled as if unfitted."""
+    failed = {name: opinion.error for name, opinion in opinions.items() if opinion.error is not None}
+    rest = {name: opinion for name, opinion in opinions.items() if name not in failed}
+    head = HEADS[UNFITTED_HEADS[question.kind]]()
+    ranking = head.rank([question], [[opinion] for opinion in rest.values()]) if rest else None
+    return Verdict(question, rest, ranking, 0, familiar=False, failed=failed)

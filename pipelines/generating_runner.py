@@ -39,12 +39,12 @@ class GeneratingRunner:
 
     def next_token(self, inputs: dict[str, Any]) -> torch.Tensor:
         """`(batch, vocabulary)` log-probabilities of the first token of the response."""
-        return self._generate(inputs, max_new_tokens=1, output_logits=True, use_cache=False).logits[0].log_softmax(-1)
+        return self.generate(inputs, max_new_tokens=1, output_logits=True, use_cache=False).logits[0].log_softmax(-1)
 
     def respond(self, inputs: dict[str, Any], max_new_tokens: int) -> list[tuple[list[int], float]]:
         """Each greedy response's tokens, without the end token, and its log-likelihood."""
         likelihood = GreedyLikelihood()
-        sequences = self._generate(inputs, max_new_tokens=max_new_tokens, logits_processor=[likelihood]).sequences
+        sequences = self.generate(inputs, max_new_tokens=max_new_tokens, logits_processor=[likelihood]).sequences
         steps, responses = torch.stack(likelihood.steps, dim=1), []
         for tokens, log_probs in zip(sequences[:, -steps.shape[1] :].tolist(), steps, strict=True):
             length = next((i for i, token in enumerate(tokens) if token in self.end_tokens), len(tokens))
@@ -64,10 +64,10 @@ class GeneratingRunner:
             forced[:, next(script)] = 0
             return forced
 
-        output = self._generate(inputs, max_new_tokens=len(tokens) + 1, output_logits=True, logits_processor=[force])
+        output = self.generate(inputs, max_new_tokens=len(tokens) + 1, output_logits=True, logits_processor=[force])
         return torch.cat(output.logits)
 
-    def _generate(self, inputs: dict[str, Any], **settings: Any) -> Any:
+    def generate(self, inputs: dict[str, Any], **settings: Any) -> Any:
         return self.model.generate(
             **inputs,
             do_sample=False,

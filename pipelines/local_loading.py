@@ -1,12 +1,19 @@
 """Loads a member's model onto this machine."""
 
 import os
+from typing import Any
 
 import torch
 from huggingface_hub import HfApi, is_offline_mode
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import httpx
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoModelForVisualQuestionAnswering, AutoProcessor
+from transformers import (
+    AutoConfig,
+    AutoModelForImageTextToText,
+    AutoModelForVisualQuestionAnswering,
+    AutoProcessor,
+    BitsAndBytesConfig,
+)
 
 from ..configuration.member_spec import MemberSpec
 from ..modeling.cpu_kernels import cpu_has, speed_up_towers
@@ -23,6 +30,20 @@ def best_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.float16
     return torch.float16 if device.type == "mps" else torch.bfloat16
+
+
+def quantization(bits: str, dtype: torch.dtype, **settings: Any) -> BitsAndBytesConfig:
+    """`bits` is "4bit" or "8bit"."""
+    four_bits = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
+    return BitsAndBytesConfig(**{f"load_in_{bits}": True}, **four_bits, **settings)
+
+
+def _beside_the_decoder(auto: Any, config: Any, runtime: Runtime) -> list[str]:
+    """The linear layers of towers, projectors and the output head, which lose much by quantising and weigh little."""
+    with torch.device("meta"):
+        model = auto.from_config(config, trust_remote_code=runtime.trust_remote_code)
+    inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
+    return [name for name, part in model.named_modules() if isinstance(part, torch.nn.Linear) and part not in inside]
 
 
 def pin(spec: MemberSpec, runtime: Runtime) -> None:
@@ -65,13 +86,18 @@ def load_member(spec: MemberSpec, runtime: Runtime, cache: ImageCache) -> VlmMem
         "trust_remote_code": runtime.trust_remote_code,
         "local_files_only": runtime.local_files_only or _hub_is_out_of_reach(spec, runtime),
     }
-    device = torch.device(runtime.device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    device = runtime.first_device()
     dtype = best_dtype(device) if runtime.dtype in (None, "auto") else runtime.dtype
+    dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
     try:
         config = AutoConfig.from_pretrained(spec.model, **source)
         is_blip = "BlipForQuestionAnswering" in (config.architectures or ())
         auto = AutoModelForVisualQuestionAnswering if is_blip else AutoModelForImageTextToText
-        model = auto.from_pretrained(spec.model, dtype=dtype, **source).to(device)
+        placing: dict[str, Any] = {"dtype": dtype, "device_map": "auto" if runtime.device == "auto" else {"": device}}
+        if spec.quantize:
+            whole = _beside_the_decoder(auto, config, runtime)
+            placing["quantization_config"] = quantization(spec.quantize, dtype, llm_int8_skip_modules=whole)
+        model = auto.from_pretrained(spec.model, **placing, **source)
         processor = AutoProcessor.from_pretrained(spec.model, **source)
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):

@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -15,10 +14,10 @@ from ..configuration.configuration_v3fusion import KINDS, TASK, V3FusionConfig
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..processing.questions import Question
 from .cascade import consult_team
-from .local_loading import pin
 from .results import Verdict, result_of
 from .runtime import Runtime
-from .seats import Seat, seat_members
+from .seating import bind_members, seat_members
+from .seats import Seat
 from .windows import LIVE_BATCHES, each_or_error, windows
 
 
@@ -26,9 +25,9 @@ class V3FusionPipeline(Pipeline):
     """Answers questions about images with a team of VLMs.
 
     Args:
-        members: Use these, unfitted, in place of `model`: Hub ids, folders, dicts of `MemberSpec` settings or
-            `Member` objects. A mapping names them.
-        bind: By name, a model or an object to run in the place of one of the ensemble's members.
+        members: Use these, unfitted, in place of `model`: Hub ids, folders, `Member` objects, or dicts
+            of `MemberSpec` settings with a `device`, a `dtype` or an `endpoint`. A mapping names them.
+        bind: By name, any of those to run in the place of one of the ensemble's members, or just where to run it.
         trust_remote_members: Let members run code of their own. `trust_remote_code` covers the ensemble alone.
         member_token: A Hub token for the members, if not the one that you are logged in with.
         device, dtype, batch_size: For the members. By default the best device, and the best dtype for it.
@@ -56,24 +55,12 @@ class V3FusionPipeline(Pipeline):
         self.runtime = Runtime(device, dtype, batch_size, trust_remote_members, member_token, local_files_only)
         if members is not None:
             self.seats = seat_members(members, self.runtime)
-            for seat in self.seats.values():
-                pin(seat.spec, self.runtime)
             model = V3FusionModel(V3FusionConfig(members=[seat.spec.to_dict() for seat in self.seats.values()]))
         elif getattr(getattr(model, "config", None), "model_type", None) != V3FusionConfig.model_type:
             raise ValueError(f"{getattr(model, 'name_or_path', model)} is no ensemble; pass a VLM in members=[...].")
         else:
             self.seats = {spec.name: Seat(spec, self.runtime) for spec in model.config.member_specs}
-        for name, seat in (seat_members(bind, self.runtime) if bind else {}).items():
-            if name not in self.seats:
-                raise ValueError(f"Unknown member {name!r} in bind; the members are {', '.join(self.seats)}.")
-            pin(seat.spec, self.runtime)
-            where: dict[str, Any] = {
-                "model": seat.spec.model,
-                "revision": seat.spec.revision,
-                "opening": seat.spec.opening,
-            }
-            seat.spec = replace(self.seats[name].spec, **where)
-            self.seats[name] = seat
+        bind_members(self.seats, bind or {}, self.runtime)
         # Fusion is a few small products, which a GPU would only slow down.
         super().__init__(model=model.cpu(), task=task, device="cpu", **settings)
         self.defaults: dict[str, Any] = self._forward_params
@@ -115,12 +102,16 @@ class V3FusionPipeline(Pipeline):
         for window in self.answer_windows(rows, **settings):
             for result, number in zip(window, numbers, strict=False):
                 if isinstance(result, ValueError):
-                    raise ValueError(f"Row {number}: {result}") if name_rows else result
+                    if name_rows:
+                        raise ValueError(f"Row {number}: {result}") from result.__cause__
+                    raise result
                 yield result
 
     def answer_windows(self, rows: Iterable[Any], **settings: Any) -> Iterator[list[dict[str, Any] | ValueError]]:
         """The rows' results, a window at a time, with the error in the place of each row that has none."""
-        self.runtime.batch_size = settings.pop("batch_size", None) or self.runtime.batch_size
+        if batch_size := settings.pop("batch_size", None):
+            for runtime in (self.runtime, *(seat.runtime for seat in self.seats.values())):
+                runtime.batch_size = batch_size
         settings = {**self.defaults, **self._sanitize_parameters(**settings)[1]}
         self._policies(settings)
         for window in windows(rows, self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
@@ -150,7 +141,7 @@ class V3FusionPipeline(Pipeline):
                 verdicts.update(zip(asked, answers, strict=True))
         return [verdicts[question] for question in questions]
 
-    def postprocess(self, verdicts: list[Verdict], **settings: Any) -> list[dict[str, Any]]:
+    def postprocess(self, verdicts: list[Verdict], **settings: Any) -> list[dict[str, Any] | ValueError]:
         policies, coverage = self._policies(settings), settings.get("answer_set")
         return [result_of(v, self.tracks[v.question.kind], policies[v.question.kind], coverage) for v in verdicts]
 

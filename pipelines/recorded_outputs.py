@@ -22,12 +22,17 @@ def could_be_probabilities(values: Sequence[float]) -> bool:
     return min(values) >= 0 and max(values) <= 1 and 0 < sum(values) <= 1 + 0.005 * len(values)
 
 
+def named_probabilities(named: int | None, options: int) -> list[float]:
+    """Of a member that names an option in words; all alike if it names none."""
+    return [TEXT_DOUBT / options + (1 - TEXT_DOUBT) * (option == named) for option in range(options)]
+
+
 def choice_scores(output: Any, question: Question, recorded_as: str | None = None) -> list[float]:
     """Log-probabilities, one a choice, from logits, log-probabilities, probabilities or a response's text."""
     choices, offered = question.choices or (), question.offered
     if isinstance(output, str):
         named = parse_choice(output, choices)
-        output, recorded_as = [TEXT_DOUBT / len(offered) + (1 - TEXT_DOUBT) * (i == named) for i in offered], None
+        output, recorded_as = named_probabilities(None if named is None else offered.index(named), len(offered)), None
     if not hasattr(output, "__len__"):
         raise ValueError(f"expected one score a choice, got {output!r}")
     if len(output) == len(offered):

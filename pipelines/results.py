@@ -1,7 +1,8 @@
 """From a head's verdict to the dict that users get."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..configuration.configuration_v3fusion import Policy, Track
@@ -14,13 +15,35 @@ CONFIDENCE_MARGIN = 1e-6
 
 @dataclass
 class Verdict:
-    """Row `row` of `ranking` is about `question`; `familiar` is whether its image is like the fitted ones."""
+    """Row `row` of `ranking` is about `question`; `familiar` is whether its image is like the fitted ones.
+
+    `opinions` leaves out the members that `failed`. There is no ranking if all did.
+    """
 
     question: Question
     opinions: dict[str, Opinion]
-    ranking: Ranking
+    ranking: Ranking | None
     row: int
     familiar: bool
+    failed: dict[str, Exception] = field(default_factory=dict)
+
+
+class TeamFailure(ValueError):
+    """No member could answer, through no fault of the question."""
+
+
+def failure_of(failed: Mapping[str, Exception]) -> ValueError:
+    """For a question that is left without an answer. A member refuses a question with a `ValueError`."""
+    reasons = " ".join(f"Member {name!r} failed: {_reason(error)}." for name, error in failed.items())
+    refused = all(isinstance(error, ValueError) for error in failed.values())
+    failure = (ValueError if refused else TeamFailure)(reasons)
+    failure.__cause__ = next(iter(failed.values()))
+    return failure
+
+
+def _reason(error: Exception) -> str:
+    text = " ".join(str(error).split()).removesuffix(".")[:400]
+    return text if text and isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {text}"
 
 
 def calibrated(confidence: float, slope: float, intercept: float) -> float:
@@ -28,15 +51,17 @@ def calibrated(confidence: float, slope: float, intercept: float) -> float:
     return 0.5 + 0.5 * math.tanh((slope * math.log(confidence / (1 - confidence)) + intercept) / 2)
 
 
-def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | None) -> dict[str, Any]:
+def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | None) -> dict[str, Any] | ValueError:
+    if verdict.ranking is None:
+        return failure_of(verdict.failed)
     ranking, row, choices = verdict.ranking, verdict.row, verdict.question.choices
     values, uncertainty = ranking.values[row].tolist(), ranking.uncertainty[row].item()
     confidence = max(values)
-    index, supported = values.index(confidence), bool(ranking.supported[row])
+    index, supported = values.index(confidence), bool(ranking.supported[row]) and not verdict.failed
     answer = ranking.texts[row][index] if ranking.texts is not None else (choices or ())[index]
-    if choices is None and track.best_member and not (supported and verdict.familiar):
+    if choices is None and track.best_member in verdict.opinions and not (supported and verdict.familiar):
         # The head cuts spans to the shape of the answers that it was fitted on, which may not be this one's.
-        answer, supported = verdict.opinions[track.best_member].text or answer, False
+        answer, supported = verdict.opinions[track.best_member or ""].text or answer, False
     if track.rule == "uncertainty":
         passes = track.uncertainty_threshold is not None and uncertainty <= track.uncertainty_threshold
     else:
@@ -49,6 +74,8 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
         "verified": passes and supported and verdict.familiar,
         "members": {name: _member_result(opinion, choices) for name, opinion in verdict.opinions.items()},
     }
+    if verdict.failed:
+        result["failed"] = {name: _reason(error) for name, error in verdict.failed.items()}
     if choices is not None:
         result["probabilities"] = values[: len(choices)]
         if coverage is not None:

@@ -1,12 +1,16 @@
 """How the caller wants members run."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
+from threading import Lock
 from typing import Any
+
+import torch
 
 
 @dataclass
 class Runtime:
-    """The caller's choices for running members. None of them is ever read from a checkpoint."""
+    """The caller's choices for running a member. None of them is ever saved, or read from a checkpoint."""
 
     device: Any = None
     dtype: Any = None
@@ -14,7 +18,20 @@ class Runtime:
     trust_remote_code: bool = False
     token: str | bool | None = None
     local_files_only: bool = False
+    # A lock for each place, which the members of one team share.
+    turns: dict[str, Lock] = field(default_factory=lambda: defaultdict(Lock), repr=False)
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {self.batch_size}.")
+        if isinstance(self.dtype, str) and self.dtype not in ("auto", "float32", "bfloat16", "float16"):
+            raise ValueError(f"dtype is auto, float32, bfloat16 or float16, not {self.dtype!r}.")
+        self.first_device()
+
+    def first_device(self) -> torch.device:
+        """Where the member runs; with "auto", which spreads it over all devices, where it begins."""
+        best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        try:
+            return torch.device(best if self.device in (None, "auto") else self.device)
+        except RuntimeError:
+            raise ValueError(f"Unknown device {self.device!r}: try cpu, cuda:0, mps or auto.") from None

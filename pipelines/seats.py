@@ -1,7 +1,6 @@
 """A member's place in an ensemble. Whoever asks cannot tell whether the opinion was replayed or computed."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,28 +8,46 @@ import torch
 from ..configuration.member_spec import MemberSpec
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
+from .endpoint import Endpoint
+from .endpoint_member import EndpointMember
 from .image_cache import ImageCache
 from .local_loading import load_member
 from .recorded_outputs import as_opinion, recorded_output, replay
 from .runtime import Runtime
+from .windows import each_or_error
 
 
 class Seat:
     """Replays the rows that hold the member's column, and loads its model when the first other row arrives."""
 
-    def __init__(self, spec: MemberSpec, runtime: Runtime, member: Any = None) -> None:
-        self.spec, self.runtime, self._member = spec, runtime, member
+    def __init__(
+        self, spec: MemberSpec, runtime: Runtime, member: Any = None, endpoint: Endpoint | None = None
+    ) -> None:
+        self.spec, self.runtime, self._member, self.endpoint = spec, runtime, member, endpoint
         self.cache = ImageCache()
 
     @property
+    def can_run(self) -> bool:
+        return any(source is not None for source in (self._member, self.endpoint, self.spec.model))
+
+    @property
+    def place(self) -> str:
+        """Members in one place take turns. An object of the caller's may name its own, as `device`."""
+        if self.endpoint:
+            return f"endpoint of {self.spec.name}"
+        return str(getattr(self._member, "device", None) or self.runtime.first_device()).removesuffix(":0")
+
+    @property
     def member(self) -> Any:
+        if not self.can_run:
+            name, kind = self.spec.name, "endpoint" if self.spec.served_as else "model"
+            raise ValueError(
+                f"Member {name!r} has no recorded output for this question and no {kind}: "
+                f"add its column to the data, or bind it with bind={{{name!r}: {kind}}}."
+            )
+        if self._member is None and self.endpoint:
+            self._member = EndpointMember(self.spec, self.endpoint)
         if self._member is None:
-            if self.spec.model is None:
-                name = self.spec.name
-                raise ValueError(
-                    f"Member {name!r} has no recorded output for this question and no model: "
-                    f"add its column to the data, or bind it with bind={{{name!r}: model}}."
-                )
             self._member = load_member(self.spec, self.runtime, self.cache)
         return self._member
 
@@ -49,52 +66,48 @@ class Seat:
         return recorded_output(question, self.spec.name) is not None
 
     def consult(self, questions: Sequence[Question]) -> list[Opinion]:
+        """An opinion has an `error` where the member failed on that question."""
         opinions = {question: replay(question, self.spec) for question in questions if self.replays(question)}
         for method, has_choices in (("score_choices", True), ("answer", False)):
             if asked := [q for q in questions if q not in opinions and (q.choices is not None) == has_choices]:
-                outputs = self._call(method, asked)
-                opinions.update({q: as_opinion(output, q, self.spec) for q, output in zip(asked, outputs, strict=True)})
-                if hasattr(self.member, "embed"):
-                    for question, vector in zip(asked, self._call("embed", asked), strict=True):
-                        opinions[question].embedding = torch.as_tensor(vector, dtype=torch.float32)
+                if not hasattr(self.member, method):
+                    raise ValueError(f"Member {self.spec.name!r} has no `{method}` method.")
+                for question, result in zip(asked, self._attempt(self._opinions, asked), strict=True):
+                    opinions[question] = Opinion(error=result) if isinstance(result, Exception) else result
         return [opinions[question] for question in questions]
 
-    def rate(self, questions: Sequence[Question], answers: Sequence[Sequence[str]]) -> list[dict[str, float]]:
+    def rate(
+        self, questions: Sequence[Question], answers: Sequence[Sequence[str]]
+    ) -> list[dict[str, float] | Exception]:
         """Log-likelihood of each answer; nothing where the row is replayed or the member cannot tell."""
         live = {q: list(texts) for q, texts in zip(questions, answers, strict=True) if texts and not self.replays(q)}
+
+        def ratings_of(asked: list[Question]) -> list[dict[str, float]]:
+            values = self._call("rate", asked, [live[question] for question in asked])
+            return [dict(zip(live[q], map(float, own), strict=True)) for q, own in zip(asked, values, strict=True)]
+
         ratings = {}
         if live and hasattr(self.member, "rate"):
-            for (question, texts), values in zip(
-                live.items(), self._call("rate", list(live), list(live.values())), strict=True
-            ):
-                ratings[question] = dict(zip(texts, map(float, values), strict=True))
+            ratings = dict(zip(live, self._attempt(ratings_of, list(live)), strict=True))
         return [ratings.get(question, {}) for question in questions]
 
+    def _attempt(self, work: Callable[[list[Question]], Sequence[Any]], questions: list[Question]) -> list[Any]:
+        """Trying again in halves also gets past a batch that was too large for the device's memory."""
+        with self.runtime.turns[self.place]:
+            return each_or_error(work, questions, Exception)
+
+    def _opinions(self, questions: list[Question]) -> list[Opinion]:
+        outputs = self._call("answer" if questions[0].choices is None else "score_choices", questions)
+        opinions = [as_opinion(output, q, self.spec) for q, output in zip(questions, outputs, strict=True)]
+        if any(opinion.scores is not None and opinion.scores.isnan().any() for opinion in opinions):
+            raise FloatingPointError("its scores are not numbers; a wider dtype may help")
+        if hasattr(self.member, "embed"):
+            for opinion, vector in zip(opinions, self._call("embed", questions), strict=True):
+                opinion.embedding = torch.as_tensor(vector, dtype=torch.float32)
+        return opinions
+
     def _call(self, method: str, questions: list[Question], *arguments: Any) -> Sequence[Any]:
-        if not hasattr(self.member, method):
-            raise ValueError(f"Member {self.spec.name!r} has no `{method}` method.")
         outputs = getattr(self.member, method)(questions, *arguments)
         if len(outputs) != len(questions):
             raise ValueError(f"Member {self.spec.name!r} gave {len(outputs)} outputs for {len(questions)} questions.")
         return outputs
-
-
-def seat_members(members: Any, runtime: Runtime, **settings: Any) -> dict[str, Seat]:
-    """Seats from a list, or a mapping by name, of Hub ids, folders, dicts of `MemberSpec` settings and objects."""
-    if isinstance(members, str) or not len(members):
-        raise ValueError(f"`members` is a list of at least one Hub id, folder or member object, not {members!r}.")
-    seats: dict[str, Seat] = {}
-    for name, member in members.items() if isinstance(members, Mapping) else ((None, member) for member in members):
-        given = {"model": os.fspath(member)} if isinstance(member, str | os.PathLike) else member
-        if isinstance(given, Mapping):
-            spec = MemberSpec.from_dict({**settings, "name": name or given.get("model"), **given})
-            seat = Seat(spec, runtime)
-        elif hasattr(member, "score_choices") or hasattr(member, "answer"):
-            seat = Seat(MemberSpec(name or getattr(member, "name", type(member).__name__)), runtime, member)
-        else:
-            raise ValueError(
-                f"Unknown member {name or type(member).__name__!r}: it has no `score_choices` or `answer`."
-            )
-        if seats.setdefault(seat.spec.name, seat) is not seat:
-            raise ValueError(f"Two members are named {seat.spec.name!r}; pass a dict to name them apart.")
-    return seats

@@ -7,7 +7,7 @@ import torch
 
 from ..configuration.member_spec import MemberSpec
 from ..processing.opinions import Opinion
-from ..processing.prompts import prompt_text, wants_long_answer
+from ..processing.prompts import LONG_ANSWER_TOKENS, prompt_text, wants_long_answer
 from ..processing.questions import Question
 from .answer_position import find_opening, letter_log_probs, letter_tokens, probes
 from .batching_runner import BatchingRunner, takes_encoded_images
@@ -17,7 +17,6 @@ from .members import over_all_choices
 from .prompt_encoder import Prompt, PromptEncoder
 from .runtime import Runtime
 
-LONG_ANSWER_TOKENS = 512
 PROBE_TOKENS = 12
 
 

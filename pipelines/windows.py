@@ -1,6 +1,8 @@
 """Cuts a stream of rows into lists that members can sort and batch, and keeps one bad row from stopping the rest."""
 
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 from ..processing.questions import Question
@@ -10,6 +12,7 @@ REPLAYED_ROWS = 1024
 WINDOW_PIXELS = 60_000_000
 
 T = TypeVar("T")
+E = TypeVar("E", bound=Exception)
 
 
 def windows(
@@ -35,15 +38,17 @@ def windows(
 
 
 def each_or_error(
-    work: Callable[[list[Question]], Sequence[T]], window: Sequence[Question | ValueError]
-) -> list[T | ValueError]:
+    work: Callable[[list[Question]], Sequence[T]], window: Sequence[Question | E], caught: Any = ValueError
+) -> list[T | E]:
     """`work` on the window's questions. Where it refuses some, halving finds them, and they get the error."""
     questions = [item for item in window if isinstance(item, Question)]
-    results: Sequence[T | ValueError]
+    results: Sequence[Any]
     try:
         results = work(questions) if questions else []
-    except ValueError as error:
+    except caught as error:
+        traceback.clear_frames(error.__traceback__)  # they hold the tensors of the attempt
         half = len(questions) // 2
-        results = each_or_error(work, questions[:half]) + each_or_error(work, questions[half:]) if half else [error]
+        halves = (each_or_error(work, part, caught) for part in (questions[:half], questions[half:]))
+        results = list(chain.from_iterable(halves)) if half else [error]
     remaining = iter(results)
     return [next(remaining) if isinstance(item, Question) else item for item in window]

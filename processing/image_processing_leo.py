@@ -1,5 +1,7 @@
 """Images to tiles, sized and normalised for LEO's first tower. The model derives the second tower's input."""
 
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -71,19 +73,17 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
         tile_budget: int | None,
         **kwargs: Any,
     ) -> BatchFeature:
-        limits = [
-            max_tiles if tile_budget is None else min(max_tiles, share_budget(tile_budget, count))
+        sizes, tiles = (image.shape[1:] for image in images), []
+        grids = [
+            grid
             for count in images_per_prompt
-            for _ in range(count)
+            for grid in self.tile_grids(list(islice(sizes, count)), max_tiles, tile_budget, size.height)
         ]
-        tiles, grids = [], []
-        for image, limit in zip(images, limits, strict=True):
-            rows, columns = choose_grid(image.shape[1], image.shape[2], size.height, limit)
+        for image, (rows, columns) in zip(images, grids, strict=True):
             if rows * columns > 1:
                 canvas = self.resize(image, SizeDict(height=rows * size.height, width=columns * size.height), resample)
                 tiles.append(cut_tiles(canvas, size.height))
             tiles.append(self.resize(image, size, resample)[None])
-            grids.append((rows, columns))
         scaling = [kwargs[key] for key in ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")]
         pixel_values = self.rescale_and_normalize(torch.cat(tiles), *scaling)
         return BatchFeature({"pixel_values": pixel_values, "tile_grids": grids}, tensor_type=kwargs["return_tensors"])
@@ -93,10 +93,15 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
         settings: dict[str, Any] = {"max_tiles": self.max_tiles, "tile_budget": self.tile_budget} | (
             images_kwargs or {}
         )
-        limit = settings["max_tiles"]
-        if settings["tile_budget"] is not None:
-            limit = min(limit, share_budget(settings["tile_budget"], 1))
-        return count_tiles(*choose_grid(height, width, self.size["height"], limit))
+        return count_tiles(*self.tile_grids([(height, width)], settings["max_tiles"], settings["tile_budget"])[0])
+
+    def tile_grids(
+        self, sizes: Sequence[Sequence[int]], max_tiles: int, tile_budget: int | None, tile: int | None = None
+    ) -> list[tuple[int, int]]:
+        """The (rows, columns) for each (height, width) of one prompt's images."""
+        if sizes and tile_budget is not None:
+            max_tiles = min(max_tiles, share_budget(tile_budget, len(sizes)))
+        return [choose_grid(height, width, tile or self.size["height"], max_tiles) for height, width in sizes]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"auto_map": {"AutoImageProcessor": "image_processing_leo.LeoImageProcessor"}}

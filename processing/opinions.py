@@ -15,6 +15,7 @@ class Opinion:
         log_likelihood: Of that response, where the member knows it.
         ratings: Log-likelihood that this member gives to each other member's response, by the response's text.
         embedding: `(width,)` mean of the projected visual tokens.
+        error: Why the member has nothing to say.
     """
 
     scores: torch.Tensor | None = None
@@ -22,3 +23,4 @@ class Opinion:
     log_likelihood: float | None = None
     ratings: dict[str, float] = field(default_factory=dict)
     embedding: torch.Tensor | None = None
+    error: Exception | None = None

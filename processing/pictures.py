@@ -50,12 +50,17 @@ def pixel_digest(picture: Image.Image) -> str:
     return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()
 
 
+def download(url: str, limit: int) -> bytes:
+    """Stops one byte past `limit`."""
+    with urllib.request.urlopen(url, timeout=DOWNLOAD_TIMEOUT_SECONDS) as response:
+        return response.read(limit + 1)
+
+
 def _open(source: Any) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
     if isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:")):
-        with urllib.request.urlopen(source, timeout=DOWNLOAD_TIMEOUT_SECONDS) as response:
-            source = response.read(MAX_DOWNLOAD_BYTES + 1)
+        source = download(source, MAX_DOWNLOAD_BYTES)
         if len(source) > MAX_DOWNLOAD_BYTES:
             raise ValueError(f"it is larger than {MAX_DOWNLOAD_BYTES >> 20} MiB")
     if isinstance(source, bytes | bytearray):

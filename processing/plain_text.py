@@ -10,6 +10,12 @@ from tokenizers import normalizers
 VANISHING = "\ufdd0"
 # For tokens that are looked for after normalising, and tokenizers without a normaliser: this one stays.
 ZERO_WIDTH = "\u200b"
+MARKUP_START = re.compile(r"<(?=[^<>\s]{1,60}>)|\[(?=/?[A-Z_]{3,30}\])")
+
+
+def split_markup(text: str) -> str:
+    """For a tokenizer that is out of reach: split all that is shaped like a special token."""
+    return MARKUP_START.sub(rf"\g<0>{ZERO_WIDTH}", text)
 
 
 class PlainText:

@@ -1,10 +1,12 @@
 """The one prompt builder, for recording, answering and training."""
 
 import re
+from itertools import groupby
 from string import ascii_uppercase as LETTERS
 
 from .questions import Question
 
+LONG_ANSWER_TOKENS = 512
 IMAGE_MARKER = re.compile(r"<image[ _]?(\d{1,3})>")
 # Requests that a few words cannot meet. Asked to be brief, a model would clip its answer to them.
 LONG_REQUEST = re.compile(
@@ -52,4 +54,5 @@ def bind_images(text: str, count: int) -> list[str | int]:
         placed.add(index)
         start = marker.end()
     unnamed = [index for index in range(count) if index not in placed]
-    return [part for part in [*unnamed, *parts, text[start:]] if part != ""]
+    runs = groupby([*unnamed, *parts, text[start:]], lambda part: isinstance(part, str))
+    return [part for is_text, run in runs for part in (["".join(map(str, run))] if is_text else run) if part != ""]

@@ -27,7 +27,7 @@ def within_budget(
     if hasattr(image_processor, "crop_to_patches"):
         budget = _budget(pictures, image_processor.size["height"], max_tiles)
         return pictures, {"max_patches": min(budget, image_processor.max_patches)}
-    return [_shrunk(picture, max_tiles) for picture in pictures], {}
+    return [shrunk(picture, max_tiles) for picture in pictures], {}
 
 
 def _budget(pictures: Sequence[Image.Image], tile: int, max_tiles: int | None) -> int:
@@ -48,6 +48,6 @@ def _not_a_sliver(picture: Image.Image) -> Image.Image:
     return picture.resize((width, height))
 
 
-def _shrunk(picture: Image.Image, max_tiles: int | None) -> Image.Image:
+def shrunk(picture: Image.Image, max_tiles: int | None) -> Image.Image:
     scale = math.sqrt(max_tiles * NOMINAL_TILE**2 / (picture.width * picture.height)) if max_tiles else 1.0
-    return picture.resize((round(picture.width * scale), round(picture.height * scale))) if scale < 1 else picture
+    return picture.resize([max(1, round(side * scale)) for side in picture.size]) if scale < 1 else picture

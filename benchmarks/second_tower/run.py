@@ -1,7 +1,7 @@
 """What a second tower earns: SmolVLM-256M alone, against a LEO of it and DINOv2-small, on the same data and steps.
 
-    python benchmarks/second_tower/run.py DATA WORK tune    # schedules, by their loss on the validation rows
-    python benchmarks/second_tower/run.py DATA WORK test    # the chosen schedules, on the test rows
+    python benchmarks/second_tower/run.py DATA WORK tune [TRIAL ...]  # train each trial; its validation loss
+    python benchmarks/second_tower/run.py DATA WORK test              # the best trial of each model, on the test rows
 
 DATA holds `chartqa` and `scienceqa`. Whatever is finished in WORK is kept, so a stopped run goes on.
 """
@@ -20,68 +20,67 @@ from leofusion.data.groups import group_rows
 from leofusion.evaluation.intervals import paired_gain, share
 
 BASE, SECOND = "HuggingFaceTB/SmolVLM-256M-Instruct", "facebook/dinov2-small"
-# With its second tower off, a LEO is its base. Its align stage trains the one projector that it has.
-TOWERS = {"base": ["first"], "leo": ["first", "second"]}
-ALIGN_ROWS, INSTRUCT_ROWS = 96, 256  # the first training rows of each set
-# The projectors that the align stage trains; none leaves it out.
-TRIALS = {"base": [[], ["first"]], "leo": [[], ["second"], ["first", "second"]]}
-CHOSEN = {"base": ["first"], "leo": ["first", "second"]}
-SETTINGS = {"batch_size": 8, "precision": "bfloat16", "attention": "eager"}
+# With its second tower off, a LEO is its base. Joined by channels, it starts as its base.
+MODELS = {
+    "base": {"active_towers": ["first"]},
+    "interleave": {"active_towers": ["first", "second"]},
+    "channel": {"active_towers": ["first", "second"], "fusion": "channel"},
+}
+TRIALS = ["base_1.5e-5", "base_4e-5", "interleave_4e-5", "channel_4e-5"]  # with the instruct stage's learning rate
+ALIGN_ROWS = 96  # the first training rows of each set; the instruct stage takes them all
+SETTINGS = {"batch_size": 8, "micro_batch_size": 2, "precision": "bfloat16", "attention": "eager"}
 
 
-def trained(start: Path, stage: str, out: Path, data: Path, limit: int, **settings) -> Path:
+def composed(work: Path, model: str) -> Path:
+    if not (work / model / "config.json").exists():
+        compose(BASE, SECOND, work / model, max_tiles=1, **MODELS[model])
+    return work / model
+
+
+def trained(start: Path, stage: str, out: Path, data: Path, limit: int | None = None, **settings) -> Path:
     if not (out / "config.json").exists():
         rows = [in_smolvlms_words(row) for name in SETS for row in split(data, name, "train")[:limit]]
         train(start, rows, stage, out, cache_dir=out.parent / "cache", **SETTINGS, **settings)
     return out
 
 
-def aligned(data: Path, work: Path, name: str, projectors: list[str]) -> Path:
-    if not (work / name / "config.json").exists():
-        compose(BASE, SECOND, work / name, max_tiles=1, active_towers=TOWERS[name])
-    if not projectors:
-        return work / name
-    return trained(work / name, "align", work / "-".join([name, *projectors]), data, ALIGN_ROWS, projectors=projectors)
+def through_both_stages(data: Path, work: Path, trial: str) -> Path:
+    model, rate = trial.split("_")
+    towers = MODELS[model]["active_towers"]
+    aligned = trained(composed(work, model), "align", work / f"{model}_aligned", data, ALIGN_ROWS, projectors=towers)
+    return trained(aligned, "instruct", work / trial, data, learning_rate=float(rate))
 
 
-def instructed(data: Path, work: Path, name: str) -> Path:
-    start = aligned(data, work, name, CHOSEN[name])
-    rows_a_pass = 4 // len(TOWERS[name])  # for about the same memory
-    return trained(
-        start, "instruct", work / f"{start.name}-instructed", data, INSTRUCT_ROWS, micro_batch_size=rows_a_pass
-    )
-
-
-def measured(folder: Path, what: Callable, rows: dict[str, list[dict]], part: str) -> dict[str, list[float]]:
+def measured(folder: Path, what: Callable, data: Path, part: str) -> dict[str, list[float]]:
     """By set, a value for each row."""
     path = folder.with_name(f"{folder.name}.{part}.json")
     if not path.exists():
         model = Scored(folder, folder.parent / "cache")
-        path.write_text(json.dumps({name: what(model, own) for name, own in rows.items()}))
+        path.write_text(json.dumps({name: what(model, split(data, name, part)) for name in SETS}))
     return json.loads(path.read_text())
 
 
-def tune(data: Path, work: Path) -> None:
-    validation = {name: split(data, name, "validation") for name in SETS}
-    for name, trials in TRIALS.items():
-        for projectors in trials:
-            losses = measured(aligned(data, work, name, projectors), Scored.losses, validation, "validation")
-            print(
-                name, projectors, {subject: round(np.mean(losses[subject]).item(), 2) for subject in SETS}, flush=True
-            )
+def tune(data: Path, work: Path, trials: list[str]) -> dict[str, float]:
+    """Each trial's loss on the validation rows, summed over the sets."""
+    totals = {}
+    for trial in trials:
+        losses = measured(through_both_stages(data, work, trial), Scored.losses, data, "validation")
+        print(trial, {name: round(np.mean(losses[name]).item(), 3) for name in SETS}, flush=True)
+        totals[trial] = sum(np.mean(losses[name]) for name in SETS)
+    return totals
 
 
-def test(data: Path, work: Path) -> None:
-    models = {f"{name}, trained": instructed(data, work, name) for name in CHOSEN}
-    held_out = {name: split(data, name, "test") for name in SETS}
-    models = {"base": aligned(data, work, "base", []), **models}
-    credits = {name: measured(folder, Scored.credits, held_out, "test") for name, folder in models.items()}
-    for name, own in held_out.items():
-        groups = group_rows(own)
+def test(data: Path, work: Path, trials: list[str]) -> None:
+    losses = tune(data, work, trials)
+    best = {model: min((t for t in losses if t.startswith(model)), key=losses.get) for model in MODELS}
+    folders = {"untrained": composed(work, "base")} | {model: work / trial for model, trial in best.items()}
+    credits = {model: measured(folder, Scored.credits, data, "test") for model, folder in folders.items()}
+    for name in SETS:
+        groups = group_rows(split(data, name, "test"))
         figures = {model: share(values[name], groups) for model, values in credits.items()}
-        for better, rival in [("base, trained", "base"), ("leo, trained", "base, trained")]:
+        for better, rival in [("base", "untrained"), ("interleave", "base"), ("channel", "base")]:
             figures[f"{better} less {rival}"] = paired_gain(credits[better][name], credits[rival][name], groups)
-        print(f"{name}: {len(own)} rows")
+        print(f"{name}: {len(groups)} rows")
         for label, figure in figures.items():
             print("  {}: {:.1f} ({:.1f} to {:.1f})".format(label, *(100 * figure[k] for k in ("value", "low", "high"))))
 
@@ -91,5 +90,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("job", choices=["tune", "test"])
+    parser.add_argument("trials", nargs="*", default=TRIALS, help=f"of {', '.join(TRIALS)}; by default all")
     arguments = parser.parse_args()
-    {"tune": tune, "test": test}[arguments.job](arguments.data, arguments.work)
+    {"tune": tune, "test": test}[arguments.job](arguments.data, arguments.work, arguments.trials)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .ensemble.recalibrating import recalibrate
     from .ensemble.recording import record
     from .evaluation.evaluating import evaluate
+    from .serving import serve
     from .training import merge, train
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "read_questions",
     "recalibrate",
     "record",
+    "serve",
     "train",
 ]
 
@@ -59,6 +61,7 @@ _LAZY = {
     "read_questions": ".data",
     "recalibrate": ".ensemble.recalibrating",
     "record": ".ensemble.recording",
+    "serve": ".serving",
     "train": ".training",
 }
 

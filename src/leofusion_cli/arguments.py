@@ -1,6 +1,8 @@
 """The commands' arguments. Each is named as in the Python function of the command's name."""
 
 import argparse
+import re
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -28,6 +30,29 @@ def column_pair(text: str) -> tuple[str, str]:
     return ours, theirs
 
 
+def member(text: str) -> str | dict[str, Any]:
+    """`ID`, or `ID,setting=value,...` as a dict whose `model` is the id."""
+    model, settings = _with_settings(text)
+    return {"model": model, **settings} if settings else model
+
+
+def binding(text: str) -> tuple[str, dict[str, Any]]:
+    """`NAME,setting=value,...`."""
+    name, settings = _with_settings(text)
+    if not settings:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME,model=ID or NAME,endpoint=URL")
+    return name, settings
+
+
+def _with_settings(text: str) -> tuple[str, dict[str, Any]]:
+    head, *pairs = re.split(r",(?=[a-z_]+=)", text)
+    settings: dict[str, Any] = dict(pair.split("=", 1) for pair in pairs)
+    for name in settings.keys() - {"name", "model", "revision", "opening"}:
+        with suppress(ValueError):
+            settings[name] = float(settings[name]) if "." in settings[name] else int(settings[name])
+    return head, settings
+
+
 def columns_option(parser: Any) -> None:
     parser.add_argument("--columns", nargs="+", type=column_pair, metavar="OURS=THEIRS", help="map column names")
 
@@ -47,6 +72,13 @@ def runtime_options(parser: Any) -> None:
 
 def answering_options(parser: Any) -> None:
     runtime_options(parser)
+    parser.add_argument(
+        "--bind",
+        type=binding,
+        action="append",
+        metavar="NAME,SETTING=VALUE",
+        help="where a member runs, as NAME,device=cuda:1 or NAME,endpoint=URL; once for each",
+    )
     parser.add_argument("--every-member", dest="cascade", action="store_false", help="do not stop early when sure")
     parser.add_argument("--budget", type=float, help="mean cost a question, where the average member costs 1")
     parser.add_argument("--answer-set", type=float, metavar="COVERAGE", help="also give a conformal set, e.g. 0.9")
@@ -83,7 +115,14 @@ def predict(parser: Any) -> None:
 
 
 def record(parser: Any) -> None:
-    parser.add_argument("--members", nargs="+", required=True, metavar="ID", help="Hub ids or folders")
+    parser.add_argument(
+        "--members",
+        nargs="+",
+        required=True,
+        type=member,
+        metavar="ID",
+        help="Hub ids or folders, with any settings as ID,quantize=4bit or ID,endpoint=URL",
+    )
     data_options(parser)
     parser.add_argument("--out", required=True, help="the folder of records, new or to go on with")
     parser.add_argument("--scoring", choices=["letters", "options"], help="score letters, or whole options")
@@ -182,6 +221,17 @@ def merge(parser: Any) -> None:
     hub_options(parser)
 
 
+def serve(parser: Any) -> None:
+    parser.add_argument("model", nargs="?", help=MODEL_HELP)
+    parser.add_argument("--port", type=int, help="(8000)")
+    parser.add_argument("--host", help="(127.0.0.1); set LEOFUSION_API_KEY to ask clients for a key")
+    parser.add_argument("--max-queue", type=int, help="most requests under way (64)")
+    parser.add_argument("--max-request-mb", type=float, help="(32)")
+    flag(parser, "--allow-urls", "let requests name images at any address that this machine can reach")
+    parser.add_argument("--allow-files", metavar="DIR", help="let requests name images in this folder")
+    answering_options(parser)
+
+
 COMMANDS = {
     ask: "answer one question",
     predict: "answer a file of questions, resumably",
@@ -192,4 +242,5 @@ COMMANDS = {
     compose: "build a LEO from pretrained parts",
     train: "train one stage of a LEO, resumably",
     merge: "fold an adapter into its LEO",
+    serve: "answer over HTTP, with a web page",
 }

@@ -8,7 +8,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from leofusion import Question
 from leofusion.pipelines.answer_position import find_opening, letter_tokens
 from leofusion.pipelines.runtime import Runtime
-from leofusion.pipelines.seats import seat_members
+from leofusion.pipelines.seating import seat_members
 from leofusion.processing.prompts import prompt_text
 from leofusion.processing.tile_budget import within_budget
 from tests.support.tiny_leo import picture, tiny_smolvlm, tiny_tokenizer
@@ -184,7 +184,7 @@ def test_any_number_of_options_with_empty_ones_masked(count):
 
 def test_a_prompt_beyond_the_context_names_both_lengths():
     with pytest.raises(ValueError, match=r"prompt has [\d,]+ tokens; the model's context is 2,048"):
-        seat(tiny_smolvlm()).consult([Question("x y " * 2000, (picture(),), ("a", "b"))])
+        seat(tiny_smolvlm()).member.score_choices([Question("x y " * 2000, (picture(),), ("a", "b"))])
 
 
 @pytest.mark.parametrize("opening", ["", " Answer:", "The correct option is ("])

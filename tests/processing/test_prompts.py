@@ -16,8 +16,7 @@ def test_each_image_stands_where_the_question_or_an_option_names_it():
         1,
         " like one?\nChoices:\nA. image 1",
         0,
-        "\nB. image 2",
-        " or <image 9>\nAnswer with the letter.",
+        "\nB. image 2 or <image 9>\nAnswer with the letter.",
     ]
 
 

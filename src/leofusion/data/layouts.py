@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ..processing.printed_options import split_options
 from .cells import as_list, as_text
 from .columns import find_column
-from .printed_options import split_options
 from .raw_table import FAULT, RawTable, Record
 
 _LETTER_ANSWER = re.compile(r"(?:(?:The answer is|Answer:) )?\(?([A-Z])[.)]?")

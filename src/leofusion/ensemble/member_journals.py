@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def _path(folder: Path, name: str) -> Path:
 def _settings(seat: Seat) -> dict[str, Any]:
     """The opening is known only once the member has run, so the entries hold it."""
     runtime = {"dtype": str(seat.runtime.dtype or "auto"), "weights": weights_digest(seat.spec.model)}
-    return {**seat.spec.to_dict(), "opening": None, **runtime}
+    return {**asdict(seat.spec), "opening": None, **runtime}
 
 
 def _keep_opening(seat: Seat, journal: Journal, rows: int) -> None:

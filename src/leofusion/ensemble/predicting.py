@@ -66,6 +66,8 @@ def predict(
                 if isinstance(result, ValueError):
                     run.fail(number, row_id, result)
                     result = {"error": str(result)}
+                elif result and "failed" in result:
+                    run.fail(number, row_id, f"answered without {', '.join(result['failed'])}")
                 write_whole(file, json.dumps({"id": row_id, **(result or {})}, default=str).encode() + b"\n")
                 bar.update(number in wanted)
     return run
@@ -73,7 +75,9 @@ def predict(
 
 def _journaled(windows: Iterator[list[Any]], numbers: Iterator[int], journal: Journal) -> Iterator[Any]:
     for window in windows:
-        journal.add({n: result for result, n in zip(window, numbers, strict=False) if isinstance(result, dict)})
+        # A row that a member failed on is asked again by the next run.
+        results = zip(window, numbers, strict=False)
+        journal.add({n: result for result, n in results if isinstance(result, dict) and "failed" not in result})
         yield from window
 
 
@@ -86,6 +90,8 @@ def _identity(vqa: V3FusionPipeline) -> dict[str, Any]:
         "members": [seat.spec.to_dict() | {"opening": None} for seat in vqa.seats.values()],
         "weights": [digest for seat in vqa.seats.values() if (digest := weights_digest(seat.spec.model))] or None,
         "dtype": str(vqa.runtime.dtype or "auto"),
+        "own dtypes": {n: str(s.runtime.dtype) for n, s in vqa.seats.items() if s.runtime.dtype != vqa.runtime.dtype}
+        or None,
         **{
             name: vqa.defaults.get(name, unset)
             for name, unset in (("cascade", True), ("budget", None), ("answer_set", None))

@@ -98,7 +98,8 @@ def write_records(path: Path, table: Rows, journals: Mapping[str, Journal]) -> N
 
 def _member_layout(name: str, journal: Journal, rows: int) -> tuple[dict[str, Any], dict[str, str]]:
     """The member's spec, and the column for each thing that it gave."""
-    spec, present = {key: value for key, value in journal.settings.items() if key not in ("dtype", "weights")}, set()
+    settings = {key: value for key, value in journal.settings.items() if key not in ("dtype", "weights")}
+    spec, present = MemberSpec.from_dict(settings).to_dict(), set()
     for entry in filter(None, map(journal.get, range(rows))):
         present |= {key for key, value in entry.items() if value not in (None, {})}
         if entry.get("opening") is not None:

@@ -3,22 +3,27 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..data import read_questions
 from ..data.columns import KNOWN_NAMES, fold
-from ..pipelines.local_loading import pin
+from ..pipelines.results import failure_of
 from ..pipelines.runtime import Runtime
-from ..pipelines.seats import Seat, seat_members
+from ..pipelines.seating import seat_members
+from ..pipelines.seats import Seat
 from ..pipelines.windows import LIVE_BATCHES, each_or_error, windows
 from ..processing.candidates import answers_to_rate
-from ..processing.opinions import Opinion
 from ..processing.questions import Question
 from .journal import Journal
 from .member_journals import open_journals
+from .processes import Processes
 from .record_files import RECORDS_FILE, journal_entry, write_records
 from .runs import Rows, Run, progress, rows_to_ask
+
+Entries = list[dict[str, Any] | ValueError]
 
 
 def record(
@@ -39,108 +44,137 @@ def record(
     """Write each member's scores or responses, visual embeddings and time per question to `out/records.parquet`.
 
     One member is in memory at a time. Run it again to go on after an interruption, to retry the rows that failed,
-    or to add members.
+    or to add members. Under `accelerate launch` the processes share the rows, and the main one writes.
 
     Args:
-        members: Hub ids, folders, dicts of `MemberSpec` settings or `Member` objects; a mapping names them.
+        members: As for `V3FusionPipeline`: Hub ids, folders, dicts of settings or `Member` objects.
         data: Anything that `read_questions` reads, with its `columns` and `limit`.
         scoring: "letters" for one forward pass a question, "options" to score each option's whole text.
         max_tiles: Most tiles an image; by default as many as its pixels fill.
         ratings: For open questions, also have each member rate the others' responses.
     """
     table, folder = read_questions(data, columns=columns, limit=limit), Path(out).expanduser()
-    runtime = Runtime(device, dtype, batch_size, trust_remote_members)
+    processes = Processes()
+    runtime = Runtime(device or processes.device, dtype, batch_size, trust_remote_members)
     seats = seat_members(members, runtime, scoring=scoring, choice_tiles=max_tiles, open_tiles=max_tiles)
-    for seat in seats.values():
-        pin(seat.spec, runtime)
-    return record_seats(seats, table, folder, ratings)
+    return record_seats(seats, table, folder, ratings, processes)
 
 
-def record_seats(seats: Mapping[str, Seat], table: Rows, folder: Path, ratings: bool) -> Run:
+def record_seats(seats: Mapping[str, Seat], table: Rows, folder: Path, ratings: bool, processes: Processes) -> Run:
     for name in seats:
         if fold(name) in KNOWN_NAMES or "::" in name or name == "image_digests":
             raise ValueError(f"A member cannot be named {name!r}: its column would be read as part of the question.")
     if (folder / RECORDS_FILE).exists() and not (folder / "journals").is_dir():
         raise ValueError(f"{folder / RECORDS_FILE} exists without its journals and would be lost. Use another --out.")
-    run = Run(folder, len(table))
-    with open_journals(seats, table, folder / "journals") as journals:
-        for name, seat in seats.items():
-            _record_opinions(seat, table, journals[name], run)
-            seat.unload()
-        for name, seat in seats.items() if ratings else ():
-            _record_ratings(seat, table, journals[name], list(journals.values()), run)
-            seat.unload()
-        write_records(folder / RECORDS_FILE, table, journals)
-    return run
+    if len(set(processes.gather([len(table)]))) > 1:
+        raise ValueError("The processes read different numbers of rows; give each the same data.")
+    with open_journals(seats, table, folder / "journals") if processes.is_main else nullcontext({}) as journals:
+        recorder = Recorder(table, journals, Run(folder, len(table)), processes)
+        for step in (recorder.record_opinions, recorder.record_ratings)[: 1 + ratings]:
+            for seat in seats.values():
+                step(seat)
+                seat.unload()
+        if processes.is_main:
+            write_records(folder / RECORDS_FILE, table, journals)
+    return processes.from_main(recorder.run)
 
 
-def _record_opinions(seat: Seat, table: Rows, journal: Journal, run: Run) -> None:
-    def consult(questions: list[Question], numbers: Sequence[int]) -> list[dict[str, Any]]:
-        seat.warm_up(questions)
-        entries = {}
-        for kind in ([q for q in questions if q.choices], [q for q in questions if not q.choices]):
-            start = time.perf_counter()
-            opinions: list[Opinion] = seat.consult(kind)
-            seconds = (time.perf_counter() - start) / max(1, len(kind))
-            for question, opinion in zip(kind, opinions, strict=True):
-                earlier = question.row.get(f"{seat.spec.name}::seconds")
-                took = (float(earlier) if earlier else None) if seat.replays(question) else seconds
-                entries[question] = journal_entry(opinion, took, seat.spec)
-        return [entries[question] for question in questions]
+@dataclass
+class Recorder:
+    """Only the main process has `journals`: it says what is left to do, and writes down what all have done."""
 
-    _run_rows(seat, table, {n for n in range(len(table)) if n not in journal}, consult, journal, run, seat.spec.name)
+    table: Rows
+    journals: Mapping[str, Journal]
+    run: Run
+    processes: Processes
 
+    def record_opinions(self, seat: Seat) -> None:
+        def consult(questions: list[Question], _: Sequence[Any]) -> Entries:
+            seat.warm_up(questions)
+            entries: dict[Question, Any] = {}
+            for kind in ([q for q in questions if q.choices], [q for q in questions if not q.choices]):
+                start = time.perf_counter()
+                opinions = seat.consult(kind)
+                seconds = (time.perf_counter() - start) / max(1, len(kind))
+                for question, opinion in zip(kind, opinions, strict=True):
+                    earlier = question.row.get(f"{seat.spec.name}::seconds")
+                    took = (float(earlier) if earlier else None) if seat.replays(question) else seconds
+                    failure = opinion.error and failure_of({seat.spec.name: opinion.error})
+                    entries[question] = failure or journal_entry(opinion, took, seat.spec)
+            return [entries[question] for question in questions]
 
-def _record_ratings(seat: Seat, table: Rows, journal: Journal, pool: Sequence[Journal], run: Run) -> None:
-    unrated = {}
-    for number in range(len(table)):
-        if (own := journal.get(number)) and own.get("log_likelihood") is not None:
-            responses = [entry.get("text", "") for other in pool if (entry := other.get(number))]
-            if texts := [text for text in answers_to_rate(own["text"], responses) if text not in own["ratings"]]:
-                unrated[number] = texts
+        journal = self.journals.get(seat.spec.name)
+        wanted = {} if journal is None else dict.fromkeys(n for n in range(len(self.table)) if n not in journal)
+        self._run_rows(seat, wanted, consult, seat.spec.name)
 
-    def rate(questions: list[Question], numbers: Sequence[int]) -> list[dict[str, Any]]:
-        ratings = seat.rate(questions, [unrated[number] for number in numbers])
-        entries = [journal.get(number) or {} for number in numbers]
-        return [{**entry, "ratings": entry["ratings"] | new} for entry, new in zip(entries, ratings, strict=True)]
+    def record_ratings(self, seat: Seat) -> None:
+        def rate(questions: list[Question], unrated: Sequence[list[str]]) -> Entries:
+            return [
+                failure_of({seat.spec.name: ratings}) if isinstance(ratings, Exception) else {"ratings": ratings}
+                for ratings in seat.rate(questions, unrated)
+            ]
 
-    _run_rows(seat, table, set(unrated), rate, journal, run, f"{seat.spec.name} rates")
+        wanted = {}
+        for number in range(len(self.table)) if self.journals and not seat.endpoint else ():
+            if (own := self.journals[seat.spec.name].get(number)) and own.get("log_likelihood") is not None:
+                responses = [entry.get("text", "") for other in self.journals.values() if (entry := other.get(number))]
+                if texts := [text for text in answers_to_rate(own["text"], responses) if text not in own["ratings"]]:
+                    wanted[number] = texts
+        self._run_rows(seat, wanted, rate, f"{seat.spec.name} rates")
 
+    def _run_rows(
+        self,
+        seat: Seat,
+        wanted: Mapping[int, Any],
+        work: Callable[[list[Question], Sequence[Any]], Entries],
+        label: str,
+    ) -> None:
+        """Do `work` on the wanted rows and on what `wanted` holds for them, a window at a time, and journal it."""
+        wanted, seat.spec.revision, seat.spec.opening = self.processes.from_main(
+            (wanted, seat.spec.revision, seat.spec.opening)
+        )
+        if not wanted:
+            return
+        done = self._own_windows(seat, wanted, work)
+        with progress(label, len(self.table), len(self.table) - len(wanted), self.processes.is_main) as bar:
+            while results := self.processes.gather(next(done, [])):
+                if self.processes.is_main:
+                    self._write(self.journals[seat.spec.name], results)
+                bar.update(len(results))
 
-def _run_rows(
-    seat: Seat,
-    table: Rows,
-    wanted: set[int],
-    work: Callable[[list[Question], Sequence[int]], list[dict[str, Any]]],
-    journal: Journal,
-    run: Run,
-    label: str,
-) -> None:
-    """Do `work` on the wanted rows, a window at a time, and journal what it returns."""
-    if not wanted:
-        return
-    upcoming: deque[tuple[int, Any]] = deque()
-    numbers: dict[Question | ValueError, int] = {}
+    def _own_windows(
+        self, seat: Seat, wanted: Mapping[int, Any], work: Callable[[list[Question], Sequence[Any]], Entries]
+    ) -> Iterator[list[tuple[int, Any, Any]]]:
+        """For each of this process's rows: its number, its id, and its entry or the reason that it has none."""
+        size = seat.runtime.batch_size * LIVE_BATCHES // 2
+        own = set(self.processes.share(list(wanted), size))
+        upcoming: deque[tuple[int, Any]] = deque()
+        tasks: dict[Question | ValueError, Any] = {}
 
-    def rows() -> Iterator[dict[str, Any]]:
-        for number, row in enumerate(rows_to_ask(table)):
-            if number in wanted:
-                upcoming.append((number, row["id"]))
-                yield row
+        def rows() -> Iterator[dict[str, Any]]:
+            for number, row in enumerate(rows_to_ask(self.table)):
+                if number in own:
+                    upcoming.append((number, row["id"]))
+                    yield row
 
-    def numbered_work(questions: list[Question]) -> list[dict[str, Any]]:
-        return work(questions, [numbers[question] for question in questions])
+        def work_on(questions: list[Question]) -> Entries:
+            return work(questions, [tasks[question] for question in questions])
 
-    with progress(label, len(table), len(table) - len(wanted)) as bar:
-        for window in windows(rows(), seat.replays, seat.runtime.batch_size * LIVE_BATCHES // 2):
+        for window in windows(rows(), seat.replays, size):
             named = [upcoming.popleft() for _ in window]
-            numbers = {item: number for item, (number, _) in zip(window, named, strict=True)}
-            results = each_or_error(numbered_work, window)
-            finished = {}
-            for (number, row_id), result in zip(named, results, strict=True):
-                if isinstance(result, ValueError):
-                    run.fail(number, row_id, result)
-                else:
-                    finished[number] = result
-            journal.add(finished)
-            bar.update(len(window))
+            tasks = {item: wanted[number] for item, (number, _) in zip(window, named, strict=True)}
+            results = zip(named, each_or_error(work_on, window), strict=True)
+            yield [(*row, str(result) if isinstance(result, ValueError) else result) for row, result in results]
+
+    def _write(self, journal: Journal, results: Sequence[tuple[int, Any, Any]]) -> None:
+        entries = {}
+        for number, row_id, result in results:
+            if isinstance(result, str):
+                self.run.fail(number, row_id, result)
+            elif earlier := journal.get(number):
+                entries[number] = earlier | {"ratings": earlier["ratings"] | result["ratings"]}
+            else:
+                entries[number] = result
+        if len({entry["opening"] for entry in entries.values() if "opening" in entry}) > 1:
+            raise ValueError(f"The processes found different openings for {journal.settings['name']!r}; set `opening`.")
+        journal.add(entries)

@@ -67,5 +67,5 @@ def write_whole(file: BinaryIO, content: bytes) -> None:
             rest = rest[file.write(rest) :]
 
 
-def progress(label: str, total: int, done: int = 0) -> tqdm:
-    return tqdm(desc=label, total=total, initial=done, unit="row", smoothing=0, delay=0.5)
+def progress(label: str, total: int, done: int = 0, shown: bool = True) -> tqdm:
+    return tqdm(desc=label, total=total, initial=done, unit="row", smoothing=0, delay=0.5, disable=not shown)

@@ -1,14 +1,10 @@
 """From the finished prompts of lmms-eval's tasks back to questions."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..data.printed_options import split_options
+from ..processing.printed_options import question_in
 from ..processing.prompts import IMAGE_MARKER
-
-# The prompt builder makes this request in words of its own.
-_BREVITY_REQUEST = re.compile(r"\s*\nAnswer the question (?:using|with) a single word(?: or phrase)?\.\s*\Z")
 
 
 def numbered_from_one(prompt: str, images: int) -> str:
@@ -20,9 +16,7 @@ def numbered_from_one(prompt: str, images: int) -> str:
 
 
 def row_of(prompt: str, images: Sequence[Any]) -> dict[str, Any]:
-    """Multiple choice where the prompt ends in lettered options, and otherwise an open question."""
-    parts = split_options(prompt) or {"question": _BREVITY_REQUEST.sub("", prompt), "hint": "", "choices": None}
-    return {**parts, "images": list(images)}
+    return {**question_in(prompt), "images": list(images)}
 
 
 def cut_at(response: str, until: str | Sequence[str] | None) -> str:

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..data import read_questions
 from ..ensemble.pool import Pool
+from ..ensemble.processes import Processes
 from ..ensemble.recording import record_seats
 from ..ensemble.runs import Run, progress
 from ..pipelines.pipeline_v3fusion import V3FusionPipeline
 from ..pipelines.recorded_outputs import recorded_output
-from ..pipelines.seats import Seat
 from ..pipelines.windows import each_or_error, windows
 from ..processing.questions import Question
 from .comparison import rival_credit
@@ -41,10 +41,11 @@ def answer_rows(
     """
     team, numbers = vqa.tracks[kind].team, list(rows.labels)
     recorded: Iterable[dict[str, Any]] = rows
-    live = [name for name in team if _can_run(vqa.seats[name])]
+    live = [name for name in team if vqa.seats[name].can_run]
     if live and any(recorded_output(Question("", row=row), name) is None for row in rows for name in live):
         ratings = any(vqa.model.head(kind, size + 1).uses_ratings for size in range(len(team)))
-        failures = record_seats({name: vqa.seats[name] for name in team}, rows, folder, ratings).failures
+        seats = {name: vqa.seats[name] for name in team}
+        failures = record_seats(seats, rows, folder, ratings, Processes(join=False)).failures
         run.failures |= {numbers[position]: reason for position, reason in failures.items()}
         recorded = (row for position, row in enumerate(read_questions(folder)) if position not in failures)
         numbers = [number for position, number in enumerate(numbers) if position not in failures]
@@ -59,13 +60,6 @@ def answer_rows(
                     outcomes[number] = result
             bar.update(len(window))
     return outcomes
-
-
-def _can_run(seat: Seat) -> bool:
-    try:
-        return seat.spec.model is not None or seat.member is not None
-    except ValueError:
-        return False
 
 
 def _outcomes(vqa: V3FusionPipeline, kind: str, questions: list[Question], metric: str) -> list[Outcome]:

@@ -4,13 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from transformers import BitsAndBytesConfig
 from transformers.utils import ADAPTER_CONFIG_NAME
 
 from ..composition.checkpoints import find_file, load_complete, read_config
 from ..configuration.configuration_leo import LeoConfig
 from ..modeling.modeling_leo import LeoForConditionalGeneration
-from ..pipelines.local_loading import best_dtype
+from ..pipelines.local_loading import best_dtype, quantization
 from .recipe import Recipe
 
 
@@ -65,9 +64,7 @@ def load_for_training(source: str, recipe: Recipe, device: torch.device, dtype: 
     if recipe.attention:
         settings["attn_implementation"] = {"text_config": recipe.attention}
     if recipe.quantize:
-        four_bits = {"bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True, "bnb_4bit_compute_dtype": dtype}
-        bits = BitsAndBytesConfig(**{f"load_in_{recipe.quantize}": True}, **four_bits)
-        settings |= {"quantization_config": bits, "device_map": {"": device}}
+        settings |= {"quantization_config": quantization(recipe.quantize, dtype), "device_map": {"": device}}
     return load_leo(source, **settings)
 
 

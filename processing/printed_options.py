@@ -1,4 +1,4 @@
-"""Takes apart a prompt that has its options printed in it, as LLaVA's data and lmms-eval's tasks do."""
+"""Takes apart a prompt that has its options printed in it, as LLaVA's data, lmms-eval and chat clients do."""
 
 import re
 import string
@@ -6,6 +6,13 @@ from typing import Any
 
 _OPTION_LINE = re.compile(r"\(?([A-Z])[.)] +(.+)")
 _LETTER_REQUEST = re.compile(r"Answer with the (?:option(?:'s)? )?letter[^\n]{0,60}\Z")
+# The prompt builder makes this request in words of its own.
+_BREVITY_REQUEST = re.compile(r"\nAnswer the question (?:using|with) a single word(?: or phrase)?\.\s*\Z")
+
+
+def question_in(prompt: str) -> dict[str, Any]:
+    """Multiple choice where the prompt ends in lettered options, and otherwise an open question."""
+    return split_options(prompt) or {"question": _BREVITY_REQUEST.sub("", prompt).rstrip(), "hint": "", "choices": None}
 
 
 def split_options(prompt: str) -> dict[str, Any] | None:

@@ -1,0 +1,120 @@
+"""A member behind an OpenAI-compatible server."""
+
+import base64
+import io
+import math
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
+from string import ascii_uppercase as LETTERS
+from typing import Any
+
+import torch
+from PIL import Image
+
+from ..configuration.member_spec import MemberSpec
+from ..processing.answer_text import parse_choice
+from ..processing.opinions import Opinion
+from ..processing.plain_text import split_markup
+from ..processing.prompts import LONG_ANSWER_TOKENS, bind_images, prompt_text, wants_long_answer
+from ..processing.questions import Question
+from ..processing.tile_budget import shrunk
+from .endpoint import Endpoint
+from .members import over_all_choices
+from .recorded_outputs import named_probabilities
+
+MOST_TILES = 20  # 4 megapixels, where the member sets no limit: servers refuse very large requests
+LEAST_PROBABILITY = 1e-9
+LETTER_TOKEN = re.compile(r"[\s(\[*\"'`▁Ġ]*([A-Z])[\s)\].:*\"'`]*")
+
+
+class EndpointMember:
+    def __init__(self, spec: MemberSpec, endpoint: Endpoint) -> None:
+        endpoint.key()  # a missing key is the caller's to mend, and no failure to pool around
+        self.spec, self.endpoint = spec, endpoint
+
+    def score_choices(self, questions: Sequence[Question]) -> list[Opinion]:
+        return self._each(self._score, questions)
+
+    def answer(self, questions: Sequence[Question]) -> list[Opinion]:
+        return self._each(self._answer, questions)
+
+    def _each(self, ask: Callable[[Question], Opinion], questions: Sequence[Question]) -> list[Opinion]:
+        outage: list[Exception] = []
+
+        def guarded(question: Question) -> Opinion:
+            if outage:  # each further question would wait through its own retries
+                return Opinion(error=outage[0])
+            try:
+                return ask(question)
+            except (OSError, ValueError) as error:
+                outage.extend([error] if isinstance(error, ConnectionError) else [])
+                return Opinion(error=error)
+
+        with ThreadPoolExecutor(self.endpoint.concurrency) as pool:
+            return list(pool.map(guarded, questions))
+
+    def _score(self, question: Question) -> Opinion:
+        options = question.options
+        lettered = self.spec.scoring == "letters" and len(options) <= len(LETTERS)
+        text, tokens = self._complete(
+            question, prompt_text(question, lettered), self.spec.choice_tiles, self.spec.max_new_tokens
+        )
+        named = parse_choice(text, options)
+        probabilities = named_probabilities(named, len(options))
+        if lettered and named is not None and (token := _deciding_token(tokens, LETTERS[named])):
+            listed = [(entry.token, entry.logprob) for entry in token.top_logprobs]
+            listed += [] if token.token in dict(listed) else [(token.token, token.logprob)]
+            probabilities = letter_probabilities(listed, len(options))
+        return Opinion(over_all_choices(question, torch.tensor(probabilities).log()))
+
+    def _answer(self, question: Question) -> Opinion:
+        length = LONG_ANSWER_TOKENS if wants_long_answer(question) else self.spec.max_new_tokens
+        text, tokens = self._complete(question, prompt_text(question), self.spec.open_tiles, length)
+        return Opinion(text=text.strip(), log_likelihood=sum(token.logprob for token in tokens) if tokens else None)
+
+    def _complete(self, question: Question, prompt: str, max_tiles: int | None, length: int) -> tuple[str, list[Any]]:
+        content = [
+            {"type": "text", "text": split_markup(part)}
+            if isinstance(part, str)
+            else {"type": "image_url", "image_url": {"url": data_url(question.pictures[part], max_tiles)}}
+            for part in bind_images(prompt, len(question.pictures))
+        ]
+        choice = self.endpoint.complete(self.spec.served_as or "", [{"role": "user", "content": content}], length)
+        if not isinstance(text := getattr(choice.message, "content", None), str):
+            raise OSError("its endpoint's reply holds no text")
+        return text, list(getattr(choice.logprobs, "content", None) or ())
+
+
+def data_url(picture: Image.Image, max_tiles: int | None) -> str:
+    """The pixels alone: not the file's name, nor its metadata."""
+    small, file = shrunk(picture, max_tiles or MOST_TILES), io.BytesIO()
+    small.save(file, "PNG", compress_level=1, exif=b"", icc_profile=None)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _deciding_token(tokens: Sequence[Any], letter: str) -> Any:
+    """The first that spells the letter, as any later one only repeats it; but not the article of "A dog: A"."""
+    for token, following in zip_longest(tokens, tokens[1:]):
+        is_article = letter in "AI" and following and re.match(r" (?!is\b)[a-z]", following.token)
+        if _letter_of(token.token) == letter and not is_article:
+            return token if token.top_logprobs else None
+    return None
+
+
+def letter_probabilities(listed: Sequence[tuple[str, float | None]], options: int) -> list[float]:
+    """`(options,)` from the likeliest tokens and their log-probabilities, summing each letter's spellings.
+
+    A letter that is not listed is no likelier than the last that is, and all such share what the list leaves over.
+    It gets the most that both allow, so that a short list never makes a member look surer than it is.
+    """
+    masses = [(_letter_of(token), 0.0 if value is None else math.exp(min(value, 0))) for token, value in listed]
+    totals = [sum(mass for spelt, mass in masses if spelt == letter) for letter in LETTERS[:options]]
+    left_over = 1 - sum(mass for _, mass in masses)
+    unlisted = min(min(mass for _, mass in masses), left_over / max(1, totals.count(0)))
+    return [max(total or unlisted, LEAST_PROBABILITY) for total in totals]
+
+
+def _letter_of(token: str) -> str | None:
+    return match[1] if (match := LETTER_TOKEN.fullmatch(token)) else None

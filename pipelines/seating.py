@@ -1,0 +1,72 @@
+"""From the members as a caller names them to their seats."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from ..configuration.member_spec import MemberSpec
+from .endpoint import Endpoint
+from .local_loading import pin
+from .runtime import Runtime
+from .seats import Seat
+
+PLACEMENT = ("device", "dtype")
+ENDPOINT_SETTINGS = [field.name for field in fields(Endpoint) if field.name != "url"]
+WEIGHTS = ("model", "revision", "opening", "quantize", "served_as")  # what ceases to hold when another model is bound
+
+
+def seat_members(members: Any, runtime: Runtime, **settings: Any) -> dict[str, Seat]:
+    """Seats from a list, or a mapping by name, of Hub ids, folders, addresses, dicts of settings and objects."""
+    if isinstance(members, str) or not len(members):
+        raise ValueError(f"`members` is a list of at least one Hub id, folder or member object, not {members!r}.")
+    seats: dict[str, Seat] = {}
+    for name, member in members.items() if isinstance(members, Mapping) else ((None, member) for member in members):
+        seat = _seat(member, name, settings, runtime)
+        if seats.setdefault(seat.spec.name, seat) is not seat:
+            raise ValueError(f"Two members are named {seat.spec.name!r}; pass a dict to name them apart.")
+    return seats
+
+
+def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runtime) -> None:
+    """Put other models in some seats, or the same ones elsewhere. What a binding does not say stays."""
+    for name, member in bind.items():
+        if name not in seats:
+            raise ValueError(f"Unknown member {name!r} in bind; the members are {', '.join(seats)}.")
+        kept = seats[name].spec.to_dict()
+        others = {key: value for key, value in kept.items() if key not in WEIGHTS}
+        if (given := _settings_of(member)) is None:
+            seats[name] = _seat(member, name, {}, runtime)
+            seats[name].spec = MemberSpec.from_dict(others)
+        elif "endpoint" in given:
+            seats[name] = _seat({"model": kept.get("served_as"), **given, "name": name}, name, others, runtime)
+        else:
+            seats[name] = _seat({**given, "name": name}, name, others if "model" in given else kept, runtime)
+
+
+def _settings_of(member: Any) -> dict[str, Any] | None:
+    if isinstance(member, str | os.PathLike):
+        return {"endpoint" if "://" in os.fspath(member) else "model": os.fspath(member)}
+    return dict(member) if isinstance(member, Mapping) else None
+
+
+def _seat(member: Any, name: str | None, defaults: Mapping[str, Any], runtime: Runtime) -> Seat:
+    if (given := _settings_of(member)) is None:
+        name = name or getattr(member, "name", type(member).__name__)
+        if not hasattr(member, "score_choices") and not hasattr(member, "answer"):
+            raise ValueError(f"Unknown member {name!r}: it has no `score_choices` or `answer`.")
+        return Seat(MemberSpec(name), runtime, member)
+    if "api_key" in given:
+        raise ValueError("Keys come from the environment: name the variable with api_key_env.")
+    runtime = replace(runtime, **{key: given.pop(key) for key in PLACEMENT if key in given})
+    settings, endpoint = {**defaults, "name": name or given.get("model"), **given}, None
+    if not settings["name"]:
+        raise ValueError('A member needs a model or a name, as in {"model": ..., "endpoint": ...}.')
+    if "endpoint" in settings:
+        options = {key: settings.pop(key) for key in ENDPOINT_SETTINGS if key in settings}
+        endpoint = Endpoint(settings.pop("endpoint"), **options)
+        settings["served_as"] = settings.pop("model", None) or settings["name"]
+    seat = Seat(MemberSpec.from_dict(settings), runtime, endpoint=endpoint)
+    if "model" in given:
+        pin(seat.spec, runtime)
+    return seat

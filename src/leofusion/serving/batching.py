@@ -1,0 +1,76 @@
+"""One thread runs the model, on as many waiting requests at a time as make a good batch."""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+logger = logging.getLogger("leofusion")
+
+
+class Job:
+    """A request's work. Its events go to the queue of that request alone."""
+
+    def __init__(self, work: Callable[[Sequence["Job"]], None], task: Any) -> None:
+        self.work, self.task, self.abandoned = work, task, False
+        self.events: asyncio.Queue[Any] = asyncio.Queue()
+        self._loop = asyncio.get_running_loop()
+
+    def send(self, event: Any) -> None:
+        """From the model's thread."""
+        if not self.abandoned:
+            self._loop.call_soon_threadsafe(self.events.put_nowait, event)
+
+
+class Batcher:
+    """Never waits for a batch to fill: requests gather while the model is busy with the last one."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._waiting: deque[Job] = deque()
+        self._changed, self._closed = threading.Condition(), False
+        self._thread = threading.Thread(target=self._run, name="leofusion-model", daemon=True)
+
+    def __enter__(self) -> "Batcher":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def submit(self, job: Job) -> None:
+        with self._changed:
+            self._waiting.append(job)
+            self._changed.notify()
+
+    def abandon(self, job: Job) -> None:
+        with self._changed:
+            job.abandoned = True
+            if job in self._waiting:
+                self._waiting.remove(job)
+
+    def _run(self) -> None:
+        while jobs := self._next_batch():
+            try:
+                jobs[0].work(jobs)
+            except Exception as error:
+                logger.exception("A batch of requests failed.")
+                for job in jobs:
+                    job.send(RuntimeError(f"The model failed with {type(error).__name__}."))
+
+    def _next_batch(self) -> list[Job]:
+        """The oldest job, and the next ones of its kind."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed)
+            jobs = [job for job in self._waiting if job.work == self._waiting[0].work][: self.size]
+            for job in jobs:
+                self._waiting.remove(job)
+            return jobs
