@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Self
 
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, Cache, GenerationMixin, PreTrainedModel, initialization
@@ -12,8 +12,11 @@ from transformers.utils.deprecation import deprecate_kwarg
 
 from ..configuration.configuration_leo import LeoConfig
 from ..configuration.self_contained import SelfContained
+from .attention_kernels import use_tower_attention
 from .model_card_leo import write_model_card
+from .packed_linear import pack_linear_layers
 from .projectors import ChannelProjector, build_projector
+from .sam_attention import use_sam_attention
 from .token_fusion import FUSE, fill_placeholders
 from .towers import encode_with
 
@@ -51,6 +54,14 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
         self.is_headless = str(config.text_config._attn_implementation).startswith("vllm")
         if self.is_headless:
             self.set_output_embeddings(torch.nn.Identity())
+        for tower in () if self.is_headless else (self.first_tower, self.second_tower):
+            use_sam_attention(tower)
+            use_tower_attention(tower)
+
+    def speed_up(self) -> Self:
+        """For inference in bfloat16 on a CPU: pack the linear layers. The model can then not be saved or trained."""
+        pack_linear_layers(self)
+        return self
 
     def get_decoder(self) -> torch.nn.Module:
         return self.language_model.get_decoder()

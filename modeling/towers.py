@@ -43,7 +43,9 @@ def patch_grid(hidden_states: torch.Tensor, side: int) -> torch.Tensor:
 
 def tower_features(tower: PreTrainedModel, branch: Branch, pixels: torch.Tensor) -> torch.Tensor:
     """[tiles, 3, size, size] -> [tiles, tokens, branch.feature_size]."""
-    hidden_states = tower(pixel_values=pixels.to(tower.dtype), return_dict=True).last_hidden_state
+    # With channels last the patches come out token by token; otherwise each layer has to transpose them.
+    pixels = pixels.to(tower.dtype, memory_format=torch.channels_last)
+    hidden_states = tower(pixel_values=pixels, return_dict=True).last_hidden_state
     return pixel_unshuffle(patch_grid(hidden_states, branch.patches_per_side), branch.unshuffle)
 
 
@@ -57,4 +59,7 @@ def encode_with(tower: PreTrainedModel, name: str, config: LeoConfig, pixel_valu
     if len(pixel_values) == 0:
         # A tower that trains must run in every process, or the others wait for its gradients for ever.
         return encode_with(tower, name, config, pixel_values.new_zeros(1, *pixel_values.shape[1:]))[:0]
-    return tower_features(tower, branch, pixel_values if name == "first" else adapt_tiles(pixel_values, first, branch))
+    # On a CPU, more tiles at once only cost memory.
+    batches = pixel_values.split(1 if pixel_values.device.type == "cpu" else len(pixel_values))
+    adapted = (tiles if name == "first" else adapt_tiles(tiles, first, branch) for tiles in batches)
+    return torch.cat([tower_features(tower, branch, tiles) for tiles in adapted])

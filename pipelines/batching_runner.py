@@ -1,4 +1,4 @@
-"""The fast path: images encoded once, prompts batched by length, and one prefix shared by many continuations."""
+"""For most models: images encoded once, prompts batched by length, and one prefix shared by many continuations."""
 
 import inspect
 from collections import defaultdict
@@ -50,13 +50,12 @@ class BatchingRunner(GeneratingRunner):
             if "deepstack_features" in encoded[0]:
                 layers = zip(*(image["deepstack_features"] for image in encoded), strict=True)
                 outputs["deepstack_features"] = [_joined(layer) for layer in layers]
-            embeddings = [_mean_token(image["pooler_output"]) for image in encoded]
+            embeddings = [mean_token(image["pooler_output"]) for image in encoded]
             yield positions, {**inputs, "mm_encoder_outputs": {"image": outputs}}, embeddings
 
-    def follow(self, prompt: Prompt, continuations: Sequence[list[int]]) -> tuple[Iterator[torch.Tensor], Any]:
-        ((_, inputs, (embedding,)),) = self.batches([prompt])
+    def _force_each(self, inputs: dict[str, Any], continuations: Sequence[list[int]]) -> Iterator[torch.Tensor]:
         chunks = (continuations[i : i + CONTINUATIONS] for i in range(0, len(continuations), CONTINUATIONS))
-        return chain.from_iterable(self._fan_out(inputs, chunk) for chunk in chunks), embedding
+        return chain.from_iterable(self._fan_out(inputs, chunk) for chunk in chunks)
 
     def _fan_out(self, inputs: dict[str, Any], continuations: Sequence[list[int]]) -> list[torch.Tensor]:
         prefix = self.generate(inputs, max_new_tokens=1, output_logits=True, cache_implementation="dynamic")
@@ -82,7 +81,7 @@ class BatchingRunner(GeneratingRunner):
         for batch in (group[i : i + step] for group in alike.values() for i in range(0, len(group), step)):
             names = batch[0].vision.keys() & self.encoder_inputs
             inputs = self.on_device({name: _joined([prompt.vision[name] for prompt in batch]) for name in names})
-            output = self.model.base_model.get_image_features(**inputs, return_dict=True)
+            output = self._encode_batch(inputs)
             for index, prompt in enumerate(batch):
                 image = {"pooler_output": _share(output.pooler_output, index, len(batch))}
                 if (layers := getattr(output, "deepstack_features", None)) is not None:
@@ -90,6 +89,9 @@ class BatchingRunner(GeneratingRunner):
                 features[prompt.key] = image
                 self.cache.put(prompt.key, image)
         return features
+
+    def _encode_batch(self, inputs: dict[str, Any]) -> Any:
+        return self.model.base_model.get_image_features(**inputs, return_dict=True)
 
     def _by_length(self, prompts: Sequence[Prompt]) -> Iterator[list[int]]:
         budget = CPU_TOKENS if self.on_cpu else ACCELERATOR_TOKENS
@@ -119,5 +121,5 @@ def _share(values: Any, index: int, count: int) -> Any:
     return values[index * size : (index + 1) * size]
 
 
-def _mean_token(tokens: Any) -> torch.Tensor:
+def mean_token(tokens: Any) -> torch.Tensor:
     return torch.cat([part.reshape(-1, part.shape[-1]) for part in tokens]).float().mean(0).cpu()

@@ -21,7 +21,10 @@ class GreedyLikelihood(LogitsProcessor):
 
 
 class GeneratingRunner:
-    """`generate` knows each model's position ids, masks and cache, so even a single pass goes through it."""
+    """`generate` knows each model's position ids, masks and cache, so even a single pass goes through it.
+
+    Results come in any order, each between its prompt's position and its visual embedding, if the model shows one.
+    """
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model = model
@@ -30,31 +33,39 @@ class GeneratingRunner:
         self.pad_token = next(t for t in (tokenizer.pad_token_id, *self.end_tokens, 0) if t is not None)
 
     def batches(self, prompts: Sequence[Prompt]) -> Iterator[tuple[list[int], dict[str, Any], list[Any]]]:
-        """Positions in `prompts`, their model inputs, and their visual embeddings where the model shows them."""
+        """Inputs for `generate`."""
         for position, prompt in enumerate(prompts):
             yield [position], self.on_device({**prompt.tokens, **prompt.vision}), [None]
 
     def on_device(self, inputs: dict[str, Any]) -> dict[str, Any]:
         return dict(BatchFeature(inputs).to(self.model.device, self.model.dtype))
 
-    def next_token(self, inputs: dict[str, Any]) -> torch.Tensor:
-        """`(batch, vocabulary)` log-probabilities of the first token of the response."""
-        return self.generate(inputs, max_new_tokens=1, output_logits=True, use_cache=False).logits[0].log_softmax(-1)
+    def first_tokens(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, torch.Tensor, Any]]:
+        """`(vocabulary,)` log-probabilities of each response's first token."""
+        for positions, inputs, embeddings in self.batches(prompts):
+            (logits,) = self.generate(inputs, max_new_tokens=1, output_logits=True, use_cache=False).logits
+            yield from zip(positions, logits.log_softmax(-1), embeddings, strict=True)
 
-    def respond(self, inputs: dict[str, Any], max_new_tokens: int) -> list[tuple[list[int], float]]:
+    def responses(self, prompts: Sequence[Prompt], limit: int) -> Iterator[tuple[int, list[int], float, Any]]:
         """Each greedy response's tokens, without the end token, and its log-likelihood."""
-        likelihood = GreedyLikelihood()
-        sequences = self.generate(inputs, max_new_tokens=max_new_tokens, logits_processor=[likelihood]).sequences
-        steps, responses = torch.stack(likelihood.steps, dim=1), []
-        for tokens, log_probs in zip(sequences[:, -steps.shape[1] :].tolist(), steps, strict=True):
-            length = next((i for i, token in enumerate(tokens) if token in self.end_tokens), len(tokens))
-            responses.append((tokens[:length], log_probs[: length + 1].sum().item()))
-        return responses
+        for positions, inputs, embeddings in self.batches(prompts):
+            likelihood = GreedyLikelihood()
+            sequences = self.generate(inputs, max_new_tokens=limit, logits_processor=[likelihood]).sequences
+            steps = torch.stack(likelihood.steps, dim=1)
+            for row, tokens in enumerate(sequences[:, -steps.shape[1] :].tolist()):
+                length = next((i for i, token in enumerate(tokens) if token in self.end_tokens), len(tokens))
+                yield positions[row], tokens[:length], steps[row, : length + 1].sum().item(), embeddings[row]
 
-    def follow(self, prompt: Prompt, continuations: Sequence[list[int]]) -> tuple[Iterator[torch.Tensor], Any]:
-        """For each continuation, `(tokens + 1, vocabulary)` logits when it is forced; and the visual embedding."""
-        ((_, inputs, (embedding,)),) = self.batches([prompt])
-        return (self._force(inputs, tokens) for tokens in continuations), embedding
+    def follow(
+        self, prompts: Sequence[Prompt], continuations: Sequence[Sequence[list[int]]]
+    ) -> Iterator[tuple[int, Iterator[torch.Tensor], Any]]:
+        """For each of each prompt's continuations, `(tokens + 1, vocabulary)` logits when it is forced."""
+        for position, prompt in enumerate(prompts):
+            ((_, inputs, (embedding,)),) = self.batches([prompt])
+            yield position, self._force_each(inputs, continuations[position]), embedding
+
+    def _force_each(self, inputs: dict[str, Any], continuations: Sequence[list[int]]) -> Iterator[torch.Tensor]:
+        return (self._force(inputs, tokens) for tokens in continuations)
 
     def _force(self, inputs: dict[str, Any], tokens: list[int]) -> torch.Tensor:
         script = iter([*tokens, self.pad_token])

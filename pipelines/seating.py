@@ -7,7 +7,7 @@ from typing import Any
 
 from ..configuration.member_spec import MemberSpec
 from .endpoint import Endpoint
-from .local_loading import pin
+from .hub_access import pin
 from .runtime import Runtime
 from .seats import Seat
 

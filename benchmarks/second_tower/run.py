@@ -24,9 +24,16 @@ BASE, SECOND = "HuggingFaceTB/SmolVLM-256M-Instruct", "facebook/dinov2-small"
 MODELS = {
     "base": {"active_towers": ["first"]},
     "interleave": {"active_towers": ["first", "second"]},
+    "sequence": {"active_towers": ["first", "second"], "fusion": "sequence"},
     "channel": {"active_towers": ["first", "second"], "fusion": "channel"},
 }
-TRIALS = ["base_1.5e-5", "base_4e-5", "interleave_4e-5", "channel_4e-5"]  # with the instruct stage's learning rate
+TRIALS = [
+    "base_1.5e-5",
+    "base_4e-5",
+    "interleave_4e-5",
+    "sequence_4e-5",
+    "channel_4e-5",
+]  # with the instruct stage's learning rate
 ALIGN_ROWS = 96  # the first training rows of each set; the instruct stage takes them all
 SETTINGS = {"batch_size": 8, "micro_batch_size": 2, "precision": "bfloat16", "attention": "eager"}
 
@@ -78,7 +85,7 @@ def test(data: Path, work: Path, trials: list[str]) -> None:
     for name in SETS:
         groups = group_rows(split(data, name, "test"))
         figures = {model: share(values[name], groups) for model, values in credits.items()}
-        for better, rival in [("base", "untrained"), ("interleave", "base"), ("channel", "base")]:
+        for better, rival in [("base", "untrained"), *((model, "base") for model in MODELS if model != "base")]:
             figures[f"{better} less {rival}"] = paired_gain(credits[better][name], credits[rival][name], groups)
         print(f"{name}: {len(groups)} rows")
         for label, figure in figures.items():

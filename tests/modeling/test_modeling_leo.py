@@ -75,7 +75,7 @@ def test_generation_encodes_each_tile_once(leo):
     seen = []
     with model.second_tower.register_forward_hook(lambda _, __, output: seen.append(len(output[0]))):
         answers(model, encode(processor, MIXED[0]), num_beams=2)
-    assert seen == [7]
+    assert sum(seen) == 7
 
 
 def test_streaming_yields_the_answer(leo):

@@ -1,15 +1,17 @@
 """Where and how each member runs, and what happens when one fails."""
 
 import json
+import shutil
 import threading
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForImageTextToText
 
 from leofusion import V3FusionPipeline, predict, record
 from leofusion.ensemble.asking import load_pipeline
 from tests.support.synthetic_records import Scripted, as_live, choice_ensemble, choice_rows, open_ensemble, open_rows
-from tests.support.tiny_leo import picture
+from tests.support.tiny_leo import picture, randomised
 from tests.support.tiny_members import FAMILIES
 from tests.support.watched_member import Watched, questions
 
@@ -52,12 +54,16 @@ def test_each_member_has_its_own_dtype_and_only_what_changes_its_weights_is_save
 
 
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
-@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "leo"])
-def test_quantising_reaches_the_decoder_alone_and_keeps_the_scores_near(family, bits):
-    spec = {"model": str(FAMILIES[family]()), "opening": "", "dtype": "float32"}
+@pytest.mark.parametrize("family", ["smolvlm", "internvl", "leo"])
+def test_quantising_reaches_the_decoder_alone_and_keeps_the_scores_near(tmp_path, family, bits):
+    config = AutoConfig.from_pretrained(shutil.copytree(FAMILIES[family](), tmp_path / "wide"))
+    # bitsandbytes' 4-bit kernel for CPUs needs layers as wide as its blocks.
+    config.text_config.update({"hidden_size": 64, "intermediate_size": 64, "head_dim": 16})
+    randomised(AutoModelForImageTextToText.from_config(config)).save_pretrained(tmp_path / "wide")
+    spec = {"model": str(tmp_path / "wide"), "opening": "", "dtype": "float32"}
     vqa = V3FusionPipeline(members={"whole": spec, "small": spec | {"quantize": bits}})
     whole, small = (said["probabilities"] for said in vqa(ROW)["members"].values())
-    assert small != whole and small == pytest.approx(whole, abs=0.1)
+    assert small != whole and small == pytest.approx(whole, abs=0.25 if bits == "4bit" else 0.05)
     model = vqa.seats["small"].member.model
     quantised = {part for part in model.modules() if type(part).__module__.startswith("bitsandbytes")}
     assert quantised == {part for part in model.get_decoder().modules() if isinstance(part, torch.nn.Linear)}

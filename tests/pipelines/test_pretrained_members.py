@@ -1,4 +1,5 @@
 import pytest
+from huggingface_hub import get_session
 from PIL import Image, ImageDraw
 from transformers import AutoModelForVisualQuestionAnswering, AutoProcessor, pipeline
 
@@ -51,3 +52,20 @@ def test_blip_chooses_and_writes_what_the_stock_model_writes(picture):
     processor, model = AutoProcessor.from_pretrained(BLIP), AutoModelForVisualQuestionAnswering.from_pretrained(BLIP)
     tokens = model.generate(**processor(picture, question, return_tensors="pt"), max_new_tokens=8)
     assert chosen["answer"] == written["answer"] == processor.decode(tokens[0], skip_special_tokens=True)
+
+
+def test_a_member_that_has_loaded_before_needs_no_request_unless_a_file_is_gone(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path))
+    requests, session = [], get_session()
+    monkeypatch.setattr(session, "event_hooks", {"request": [requests.append]})
+
+    def requests_of_a_load():
+        requests.clear()
+        assert pipeline("v3fusion-vqa").seats["HuggingFaceTB/SmolVLM-256M-Instruct"].member
+        return len(requests)
+
+    assert requests_of_a_load() > 0
+    assert requests_of_a_load() == 0
+    (note,) = tmp_path.rglob("*.json")
+    note.write_text('["a file that the cache has lost"]')
+    assert requests_of_a_load() > 0

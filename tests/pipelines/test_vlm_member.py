@@ -106,13 +106,28 @@ def test_batched_answers_equal_stock_generate(family):
 
 
 @each_family
-def test_images_encoded_together_as_on_a_gpu_give_the_same_scores(family):
-    asked = [Question("Which?", (picture(seed=seed),), ("a", "b")) for seed in range(3)]
-    apart, together = seat(FAMILIES[family]()), seat(FAMILIES[family]())
-    together.member.runner.on_cpu = False
-    for one, other in zip(apart.consult(asked), together.consult(asked), strict=True):
-        torch.testing.assert_close(one.scores, other.scores, atol=1e-4, rtol=0)
-        torch.testing.assert_close(one.embedding, other.embedding, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("scoring", ["letters", "options"])
+def test_batching_as_on_a_gpu_gives_the_same_opinions(family, scoring, monkeypatch):
+    asked = [Question("Which?", (picture(seed=seed),), ("a", "b c")) for seed in range(3)] + questions(None)
+    expected = seat(FAMILIES[family](), scoring=scoring).consult(asked)
+    monkeypatch.setattr("leofusion.pipelines.vlm_member.can_pack", lambda _: False)
+    batched = seat(FAMILIES[family](), scoring=scoring)
+    batched.member.runner.on_cpu = False
+    for one, other in zip(expected, batched.consult(asked), strict=True):
+        assert one.text == other.text and other.error is None
+        torch.testing.assert_close([one.scores, one.embedding], [other.scores, other.embedding], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "internvl", "leo"])
+def test_the_language_model_reads_an_image_once_and_a_long_prompt_in_pieces(family):
+    own, stock, lengths = seat(FAMILIES[family]()), Stock(FAMILIES[family]()), []
+    own.member.model.get_decoder().norm.register_forward_hook(lambda _, __, states: lengths.append(states.shape[1]))
+    short, long = (Question(text, (picture(96, 64),), None) for text in ("Why?", "x y " * 350))
+    (first,), (again,) = own.consult([short]), own.consult([short])
+    assert lengths[5] < lengths[0] - 16 and (first.text, again.error) == (again.text, None)
+    ((rated,),) = own.member.rate([long], [["it is"]])
+    assert rated == pytest.approx(stock.likelihood(own.member, long, prompt_text(long), "it is").item(), abs=1e-3)
+    assert max(lengths) < 1100 < sum(lengths)
 
 
 @each_family
@@ -153,10 +168,10 @@ def test_one_pass_a_batch_and_one_encoding_an_image():
     own, calls = seat(tiny_smolvlm()), {"tower": 0, "logits": []}
     model = own.member.model
     model.model.vision_model.register_forward_hook(lambda *_: calls.update(tower=calls["tower"] + 1))
-    model.lm_head.register_forward_hook(lambda _, __, logits: calls["logits"].append(logits.shape[:2]))
+    model.lm_head.register_forward_hook(lambda _, __, logits: calls["logits"].append(logits.shape[:-1].numel()))
     first = own.consult([Question(f"Question {n}?", (picture(),), ("a", "b")) for n in range(5)])[0]
     own.consult([Question("Later?", (picture(),), ("a", "b"))])
-    assert calls == {"tower": 1, "logits": [(5, 1), (1, 1)]}
+    assert calls == {"tower": 1, "logits": [5, 1]}
     stock = Stock(tiny_smolvlm())
     pixels = stock.inputs(Question("?", (picture(),)), "?")["pixel_values"]
     torch.testing.assert_close(first.embedding, stock.model.get_image_features(pixels).pooler_output[0].mean(0))

@@ -7,7 +7,6 @@ from itertools import groupby
 from string import ascii_uppercase as LETTERS
 from typing import Any, NoReturn
 
-import torch
 from accelerate import Accelerator
 from lmms_eval.api.model import lmms
 
@@ -80,17 +79,12 @@ class HarnessModel(lmms):
         self._fitted_asked += is_fitted(row, self._fitted)
         return row
 
-    @torch.no_grad()
     def _generate(self, questions: list[Question], length: int) -> list[str]:
         (seat,) = self.vqa.seats.values()
         if not hasattr(member := seat.member, "runner"):  # BLIP is always given the question as it is.
             return [opinion.text for opinion in member.answer(questions)]
         prompts = [member.prompts.encode(question, question.text, seat.spec.open_tiles) for question in questions]
-        texts = {}
-        for positions, inputs, _ in member.runner.batches(prompts):
-            for position, (tokens, _) in zip(positions, member.runner.respond(inputs, length), strict=True):
-                texts[position] = member.tokenizer.decode(tokens, skip_special_tokens=True)
-        return [texts[position] for position in range(len(questions))]
+        return [opinion.text for opinion in member.respond(prompts, length)]
 
     def loglikelihood(self, requests: Sequence[Any]) -> NoReturn:
         raise ValueError("leofusion answers only tasks whose output_type is generate_until.")

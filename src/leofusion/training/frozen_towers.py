@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import cached_assets_path
 
 from ..configuration.configuration_leo import TOWERS
-from ..modeling.cpu_kernels import speed_up_towers
+from ..modeling.packed_linear import pack_linear_layers
 from ..modeling.towers import encode_with
 from .feature_cache import FeatureCache
 from .tiles import TiledImage
@@ -61,10 +61,11 @@ class FrozenTowers:
         for name in (name for name in TOWERS if name not in unfrozen):
             if name in self.config.active_towers:
                 self.towers[name] = getattr(model, f"{name}_tower").to(device, dtype).eval()
-                speed_up_towers(self.towers[name])
             setattr(model, f"{name}_tower", torch.nn.Identity())
         self.keys = FeatureKeys(self.towers, model.config, image_processor)
         self.cache: FeatureCache | None = None
+        for tower in self.towers.values():
+            pack_linear_layers(tower)
 
     def open_cache(self, folder: Any, gigabytes: float, images: Iterable[TiledImage], share: tuple[int, int]) -> None:
         """`images` are those of this run; `share` is as in `FeatureCache`."""

@@ -1,0 +1,111 @@
+"""An ensemble beside plain loops over its members; and what a repeated image saves."""
+
+from itertools import chain
+
+import numpy as np
+import torch
+from plain import PlainMember
+from timing import in_turns, print_row, timed
+
+from leofusion import read_questions
+from leofusion.ensemble.asking import load_pipeline
+from leofusion.ensemble.fingerprints import is_fitted
+from leofusion.evaluation.metrics import relaxed_accuracy
+from leofusion.pipelines.local_loading import best_dtype
+from leofusion.processing.answer_text import parse_choice
+
+SETS = {"choice": "scienceqa", "open": "chartqa"}
+TURN = 16  # rows
+
+
+def unseen_rows(data, kind: str, vqa, count: int, seed: int = 0) -> list[dict]:
+    """Not fitted on, and one an image, or the pipeline would gain from its cache."""
+    seen, table = set(vqa.model.fitted_keys.tolist()), list(read_questions(data / SETS[kind]))
+    rows = {}
+    for row in (table[position] for position in np.random.default_rng(seed).permutation(len(table))):
+        if len(rows) < count and row["image_id"] not in rows and not is_fitted(row, seen):
+            rows[row["image_id"]] = row
+    return list(rows.values())
+
+
+def credit(text: str, row: dict) -> float:
+    return parse_choice(text, row["choices"]) == row["answer_index"] if row["choices"] else relaxed_accuracy(text, row)
+
+
+def voted(members, batch_size: int):
+    """The first member, which is the best, breaks ties."""
+    return lambda rows: [
+        max(said, key=said.count) for said in zip(*(m.generate(rows, batch_size) for m in members), strict=True)
+    ]
+
+
+def against_loops(arguments) -> None:
+    vqa, device = load_pipeline(arguments.model, device=arguments.device), arguments.device
+    for kind in arguments.kinds:
+        rows, track = unseen_rows(arguments.data, kind, vqa, arguments.rows + 2), vqa.tracks[kind]
+        warm_up, rows = rows[:2], rows[2:]
+        vqa(warm_up, cascade=False)
+        specs = [vqa.seats[name].spec for name in sorted(track.team, key=lambda name: name != track.best_member)]
+        team = [PlainMember(spec, best_dtype(torch.device(device)), device) for spec in specs]
+        for member in team:
+            member.generate(warm_up[:1], 1)
+        trials = {size: timed(lambda: team[0].generate(rows[:8], size))[0] for size in (1, 4, 8)}  # noqa: B023
+        size = min(trials, key=trials.get)
+        print(f"{kind}: the plain loop's seconds for 8 rows, by batch size: {trials}")
+        rivals = {
+            "The pipeline": lambda rows: [result["answer"] for result in vqa(rows)],
+            f"Every member, `generate` in batches of {size}": voted(team, size),
+            "The best member alone, likewise": voted(team[:1], size),
+        } | ({"The best member, one forward pass": team[0].letters} if kind == "choice" else {})
+        turns = [rows[start : start + TURN] for start in range(0, len(rows), TURN)]
+        seconds, said = in_turns(rivals, turns)
+        # The slowest rival gets the first turn alone.
+        slow = voted([PlainMember(spec, torch.float32, device) for spec in specs], 1)
+        name = "Every member, float32, a row at a time"
+        seconds[name], said[name] = zip(timed(lambda: slow(turns[0])))  # noqa: B023
+        print_row(f"{len(rows)} rows", "Seconds a row", "Times ours", "Right", "Of")
+        for name, times in seconds.items():
+            texts, ours = list(chain(*said[name])), sum(seconds["The pipeline"][: len(times)])
+            right = sum(map(credit, texts, rows))
+            print_row(name, sum(times) / len(texts), sum(times) / ours, int(right), len(texts))
+
+
+def one_image(arguments) -> None:
+    """The same five questions either way, so that only the images differ."""
+    vqa = load_pipeline(arguments.model, device=arguments.device)
+    print_row("Five questions", "Seconds on five images", "On one image", "Times faster")
+    for kind in arguments.kinds:
+        rows = unseen_rows(arguments.data, kind, vqa, 2 + 6 * 4, seed=1)
+        vqa(rows[:2], cascade=False)
+        rivals = {
+            "five": lambda six: vqa(six[:5]),
+            "one": lambda six: vqa([row | {"images": six[5]["images"]} for row in six[:5]]),
+        }
+        seconds, _ = in_turns(rivals, [rows[start : start + 6] for start in range(2, len(rows), 6)])
+        five, one = (float(np.mean(seconds[name])) for name in rivals)
+        print_row(kind, five, one, five / one)
+
+
+def overhead(arguments) -> None:
+    """All that the pipeline does outside its members, the decoding of images included."""
+    vqa, inside = load_pipeline(arguments.model, device=arguments.device), []
+
+    def counted(method):
+        def call(*given):
+            seconds, result = timed(lambda: method(*given))
+            inside.append(seconds)
+            return result
+
+        return call
+
+    for member in (seat.member for seat in vqa.seats.values()):
+        for name in ("score_choices", "answer", "rate"):
+            setattr(member, name, counted(getattr(member, name)))
+    print_row("Overhead", "Percent of the members' time, in one call", "A row a call")
+    for kind in arguments.kinds:
+        rows, shares = unseen_rows(arguments.data, kind, vqa, 13, seed=2), []
+        vqa(rows[0], cascade=False)
+        for work in (lambda: vqa(rows[1:9]), lambda: list(map(vqa, rows[9:]))):  # noqa: B023
+            inside.clear()
+            shares.append(100 * (timed(work)[0] / sum(inside) - 1))
+        print_row(kind, *shares)

@@ -1,0 +1,65 @@
+"""Attention for vision towers that never holds all its scores at once."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+
+ATTENTION = "leofusion_towers"
+BLOCK_SCORES = 2**20  # held at once, so that they stay in the processor's cache
+STOCK_ATTENTION = AttentionInterface()["sdpa"]
+
+
+def cpu_has(feature: str) -> bool:
+    """False too on a PyTorch that cannot tell."""
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(feature))
+
+
+def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """softmax(QK')V, unscaled and unmasked: each `(batch, heads, tokens, width)`; the values may be narrower."""
+    if query.device.type != "cpu":
+        # The fused kernels want one width, in a multiple of 8.
+        width, kept = query.shape[-1] + -query.shape[-1] % 8, value.shape[-1]
+        padded = (F.pad(part, (0, width - part.shape[-1])) for part in (query, key, value))
+        return F.scaled_dot_product_attention(*padded, scale=1.0)[..., :kept]
+    shape = (*query.shape[:3], value.shape[-1])
+    query, key, value = (part.flatten(0, 1).contiguous() for part in (query, key, value))
+    rows = max(1, BLOCK_SCORES // key.shape[1])
+    heads = max(1, rows // query.shape[1])
+    blocks = [
+        ((block @ keys.mT).softmax(-1) @ values).flatten(0, 1)
+        for queries, keys, values in zip(query.split(heads), key.split(heads), value.split(heads), strict=True)
+        for block in queries.split(rows, dim=1)
+    ]
+    return torch.cat(blocks).view(shape)
+
+
+def tower_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    scaling: float | None = None,
+    **kwargs: Any,
+) -> tuple[torch.Tensor, None]:
+    """transformers' interface. Without AMX, PyTorch's fused attention leaves a CPU's bfloat16 units idle."""
+    causal = getattr(module, "is_causal", True) if kwargs.get("is_causal") is None else kwargs["is_causal"]
+    special = attention_mask is not None or kwargs.get("position_bias") is not None or kwargs.get("dropout")
+    suited = query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.shape[1] == key.shape[1]
+    if causal or special or not suited:
+        return STOCK_ATTENTION(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
+    return attend(query * (query.shape[-1] ** -0.5 if scaling is None else scaling), key, value).transpose(1, 2), None
+
+
+def use_attention(model: PreTrainedModel, name: str, attention: Any) -> None:
+    """Have `model` call `attention` in place of SDPA, with the masks that SDPA would get."""
+    AttentionInterface.register(name, attention)
+    AttentionMaskInterface.register(name, AttentionMaskInterface()["sdpa"])
+    model.set_attn_implementation(name)
+
+
+def use_tower_attention(tower: PreTrainedModel) -> None:
+    if tower.config._attn_implementation == "sdpa" and tower._can_set_attn_implementation() and not cpu_has("amx_bf16"):
+        use_attention(tower, ATTENTION, tower_attention)
