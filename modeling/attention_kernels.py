@@ -1,5 +1,6 @@
 """Attention for vision towers that never holds all its scores at once."""
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -17,22 +18,21 @@ def cpu_has(feature: str) -> bool:
 
 
 def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    """softmax(QK')V, unscaled and unmasked: each `(batch, heads, tokens, width)`; the values may be narrower."""
+    """softmax(QK')V, unscaled and unmasked: `(batch, heads, tokens, width)` to `(batch, tokens, heads, V's width)`."""
     if query.device.type != "cpu":
         # The fused kernels want one width, in a multiple of 8.
         width, kept = query.shape[-1] + -query.shape[-1] % 8, value.shape[-1]
         padded = (F.pad(part, (0, width - part.shape[-1])) for part in (query, key, value))
-        return F.scaled_dot_product_attention(*padded, scale=1.0)[..., :kept]
-    shape = (*query.shape[:3], value.shape[-1])
-    query, key, value = (part.flatten(0, 1).contiguous() for part in (query, key, value))
-    rows = max(1, BLOCK_SCORES // key.shape[1])
-    heads = max(1, rows // query.shape[1])
-    blocks = [
-        ((block @ keys.mT).softmax(-1) @ values).flatten(0, 1)
-        for queries, keys, values in zip(query.split(heads), key.split(heads), value.split(heads), strict=True)
-        for block in queries.split(rows, dim=1)
-    ]
-    return torch.cat(blocks).view(shape)
+        return F.scaled_dot_product_attention(*padded, scale=1.0)[..., :kept].transpose(1, 2)
+    batch, heads, tokens, _ = query.shape
+    output = query.new_empty(batch, tokens, heads, value.shape[-1])
+    rows = max(1, BLOCK_SCORES // key.shape[2])
+    step = max(1, rows // tokens)
+    for item, head, row in product(range(batch), range(0, heads, step), range(0, tokens, rows)):
+        some, span = slice(head, head + step) if step > 1 else head, slice(row, row + rows)
+        weights = (query[item, some, span] @ key[item, some].mT).softmax(-1)
+        output[item, span, some] = (weights @ value[item, some]).transpose(0, -2)
+    return output
 
 
 def tower_attention(
@@ -50,7 +50,7 @@ def tower_attention(
     suited = query.device.type == "cpu" and query.dtype == torch.bfloat16 and query.shape[1] == key.shape[1]
     if causal or special or not suited:
         return STOCK_ATTENTION(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
-    return attend(query * (query.shape[-1] ** -0.5 if scaling is None else scaling), key, value).transpose(1, 2), None
+    return attend(query * (query.shape[-1] ** -0.5 if scaling is None else scaling), key, value), None
 
 
 def use_attention(model: PreTrainedModel, name: str, attention: Any) -> None:

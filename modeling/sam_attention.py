@@ -31,7 +31,7 @@ class SamAttention(modeling_sam.SamVisionAttention):
 
     def forward(self, hidden_states: torch.Tensor, **kwargs: Any) -> tuple[torch.Tensor, None]:
         """[tiles, h, w, c]."""
-        tiles, height, width, channels = hidden_states.shape
+        _, height, width, channels = hidden_states.shape
         qkv, rows, columns = self.qkv(hidden_states), self.window or height, self.window or width
         if height % rows or width % columns:
             qkv = F.pad(qkv, (0, 0, 0, -width % columns, 0, -height % rows))
@@ -42,8 +42,8 @@ class SamAttention(modeling_sam.SamVisionAttention):
         by_row = self.get_rel_pos(rows, rows, self.rel_pos_h).to(query)
         by_column = self.get_rel_pos(columns, columns, self.rel_pos_w).to(query)
         parts = (*with_positions(query, key, by_row, by_column, self.scale), value)
-        attended = attend(*(part.flatten(4, 5).flatten(0, 2) for part in parts)).reshape(value.shape)
-        joined = attended.permute(0, 1, 4, 2, 5, 3, 6).reshape(tiles, *qkv.shape[1:3], channels)
+        attended = attend(*(part.flatten(4, 5).flatten(0, 2) for part in parts))
+        joined = attended.reshape(*value.shape[:3], rows, columns, channels).transpose(2, 3).flatten(3, 4).flatten(1, 2)
         return self.proj(joined[:, :height, :width].contiguous()), None
 
 

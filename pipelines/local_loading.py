@@ -74,6 +74,8 @@ def _load_model(spec: MemberSpec, runtime: Runtime, source: dict[str, Any]) -> A
     dtype = best_dtype(device) if runtime.dtype in (None, "auto") else runtime.dtype
     dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
     settings: dict[str, Any] = {"dtype": dtype, **source}
+    if source["local_files_only"]:  # the Auto classes' search for an adapter does not heed it otherwise
+        settings["adapter_kwargs"] = {"local_files_only": True}
     if spec.quantize:
         whole = _beside_the_decoder(auto, config, runtime)
         settings["quantization_config"] = quantization(spec.quantize, dtype, llm_int8_skip_modules=whole)

@@ -21,7 +21,7 @@ def test_attention_in_blocks_is_the_plain_formula(batch, heads, tokens, width, b
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention_kernels, "BLOCK_SCORES", block)
         attended = attention_kernels.attend(query, key, value[..., :3])
-    torch.testing.assert_close(attended, (query @ key.mT).softmax(-1) @ value[..., :3])
+    torch.testing.assert_close(attended.transpose(1, 2), (query @ key.mT).softmax(-1) @ value[..., :3])
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
