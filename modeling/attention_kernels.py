@@ -22,8 +22,8 @@ def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch
     if query.device.type != "cpu":
         # The fused kernels want one width, in a multiple of 8.
         width, kept = query.shape[-1] + -query.shape[-1] % 8, value.shape[-1]
-        padded = (F.pad(part, (0, width - part.shape[-1])) for part in (query, key, value))
-        return F.scaled_dot_product_attention(*padded, scale=1.0)[..., :kept].transpose(1, 2)
+        query, key, value = (F.pad(part, (0, width - part.shape[-1])) for part in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, scale=1.0)[..., :kept].transpose(1, 2)
     batch, heads, tokens, _ = query.shape
     output = query.new_empty(batch, tokens, heads, value.shape[-1])
     rows = max(1, BLOCK_SCORES // key.shape[2])

@@ -1,5 +1,7 @@
 """Linear layers for inference in bfloat16 on a CPU, through the oneDNN kernels that `torch.compile` would pick."""
 
+from typing import TypeGuard
+
 import torch
 from torch import nn
 from transformers.activations import ACT2FN
@@ -41,7 +43,7 @@ class PackedLinear(nn.Module):
         raise RuntimeError("A model with packed layers is for inference alone; load it again to save or train it.")
 
 
-def _is_packable(layer: nn.Module) -> bool:
+def _is_packable(layer: nn.Module) -> TypeGuard[nn.Linear]:
     return type(layer) is nn.Linear and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.bfloat16)
 
 

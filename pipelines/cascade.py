@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from threading import Lock
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +19,7 @@ from .results import Verdict
 from .seats import Seat
 
 T = TypeVar("T")
+Turns = Mapping[str, Lock]  # by place
 Heard = Mapping[Question, dict[str, Opinion]]
 
 
@@ -39,13 +41,14 @@ def consult_team(
 ) -> list[Verdict]:
     """Members in different places work at once: on the same questions, or in a cascade on different batches."""
     team = [seats[name] for name in track.team]
-    if (places := len({seat.place for seat in team})) == 1:
-        return _cascade(model, kind, track, policy, team, questions, threads=1)
+    turns = {seat.place: Lock() for seat in team}
+    if len(turns) == 1:
+        return _cascade(model, kind, track, policy, team, questions, turns)
     for seat in team:  # here, as loading a model changes settings that all threads share
         seat.warm_up(questions if seat.can_run else [])
     step = team[0].runtime.batch_size * 2 if any(stop is not None for stop in policy.stops) else len(questions)
     batches = [questions[start : start + step] for start in range(0, len(questions), step)]
-    verdicts = _at_once(lambda batch: _cascade(model, kind, track, policy, team, batch, len(team)), batches, places)
+    verdicts = _at_once(lambda batch: _cascade(model, kind, track, policy, team, batch, turns), batches, len(turns))
     return list(chain.from_iterable(verdicts))
 
 
@@ -56,8 +59,16 @@ def _at_once(work: Callable[[Any], T], items: Sequence[Any], threads: int) -> li
         return list(pool.map(work, items))
 
 
+def _each_seat(work: Callable[[Seat], T], seats: Sequence[Seat], turns: Turns) -> list[T]:
+    def in_turn(seat: Seat) -> T:
+        with turns[seat.place]:
+            return work(seat)
+
+    return _at_once(in_turn, seats, len(seats) if len(turns) > 1 else 1)
+
+
 def _cascade(
-    model: Any, kind: str, track: Track, policy: Policy, team: list[Seat], questions: Sequence[Question], threads: int
+    model: Any, kind: str, track: Track, policy: Policy, team: list[Seat], questions: Sequence[Question], turns: Turns
 ) -> list[Verdict]:
     """Each member sees, in one call, only the questions that are still open."""
     heard: Heard = {question: {} for question in questions}
@@ -66,10 +77,10 @@ def _cascade(
     for size, stop in enumerate([*policy.stops, 0.0], start=1):
         if stop is None or not waiting:
             continue
-        _hear(team[asked:size], waiting, heard, threads)
+        _hear(team[asked:size], waiting, heard, turns)
         asked = size
         if model.head(kind, size).uses_ratings:
-            _exchange_ratings(team[:size], _without_failure(waiting, heard), heard, threads)
+            _exchange_ratings(team[:size], _without_failure(waiting, heard), heard, turns)
         if not (whole := _without_failure(waiting, heard)):
             continue
         opinions = [[heard[question][name] for question in whole] for name in track.team[:size]]
@@ -83,8 +94,8 @@ def _cascade(
     return [verdicts.get(question) or _pool_the_rest(question, heard[question]) for question in questions]
 
 
-def _hear(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, threads: int) -> None:
-    for seat, opinions in zip(seats, _at_once(lambda seat: seat.consult(questions), seats, threads), strict=True):
+def _hear(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, turns: Turns) -> None:
+    for seat, opinions in zip(seats, _each_seat(lambda seat: seat.consult(questions), seats, turns), strict=True):
         for question, opinion in zip(questions, opinions, strict=True):
             heard[question][seat.spec.name] = opinion
 
@@ -93,7 +104,7 @@ def _without_failure(questions: Sequence[Question], heard: Heard) -> list[Questi
     return [question for question in questions if all(opinion.error is None for opinion in heard[question].values())]
 
 
-def _exchange_ratings(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, threads: int) -> None:
+def _exchange_ratings(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, turns: Turns) -> None:
     def rate(seat: Seat) -> None:
         own, unrated = [heard[question][seat.spec.name] for question in questions], []
         for question, opinion in zip(questions, own, strict=True):
@@ -105,7 +116,7 @@ def _exchange_ratings(seats: Sequence[Seat], questions: Sequence[Question], hear
             else:
                 opinion.ratings.update(ratings)
 
-    _at_once(rate, seats, threads)
+    _each_seat(rate, seats, turns)
 
 
 def _pool_the_rest(question: Question, opinions: Mapping[str, Opinion]) -> Verdict:

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -74,8 +75,10 @@ class Endpoint:
                 reply = client.chat_completion(messages, model=model, max_tokens=max_tokens, temperature=0, **wanted)
                 return reply.choices[0]
             except HfHubHTTPError as error:
-                status, said = error.response.status_code, str(error.server_message or "").replace(key, "***")
-                reason = f"its endpoint answered {status} {' '.join(said.split())[:300]}".strip()
+                status, said = error.response.status_code, self._without_secrets(str(error.server_message or ""), key)
+                reason = f"its endpoint answered {status} {said}".strip()
+                if wanted and status in REFUSED_INPUT and "logprob" in said.lower():
+                    raise ConnectionError(f"{reason}; lower top_logprobs, or set it to 0") from None
                 if status not in PASSING:
                     raise (ValueError if status in REFUSED_INPUT else ConnectionError)(reason) from None
                 failure = OSError(reason) if status == 500 else ConnectionError(reason)
@@ -86,12 +89,17 @@ class Endpoint:
                 failure = ConnectionError(f"its endpoint is out of reach ({type(error).__name__})")
             except OfflineModeIsEnabled:
                 raise ConnectionError("HF_HUB_OFFLINE bars endpoints too; use local_files_only instead") from None
-            except (ValueError, TypeError, LookupError, AttributeError):
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
                 failure = OSError("its endpoint's reply is no chat completion")
             if attempt == self.retries or wait > LONGEST_WAIT:
                 break
             time.sleep(wait)
         raise failure
+
+    def _without_secrets(self, message: str, key: str) -> str:
+        """A server may repeat them, and its words end up in results."""
+        host = re.escape(urlsplit(self.url).hostname or "")
+        return " ".join(re.sub(rf"{re.escape(key)}|\w+://\S+|\b{host}\b(:\d+)?", "***", message[:2000]).split())[:300]
 
 
 def retry_after(header: str) -> float:

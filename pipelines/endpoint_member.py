@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import zip_longest
 from string import ascii_uppercase as LETTERS
+from threading import Thread
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from .recorded_outputs import named_probabilities
 
 MOST_TILES = 20  # 4 megapixels, where the member sets no limit: servers refuse very large requests
 LEAST_PROBABILITY = 1e-9
+SCOUT_SECONDS = 5
 LETTER_TOKEN = re.compile(r"[\s(\[*\"'`▁Ġ]*([A-Z])[\s)\].:*\"'`]*")
 
 
@@ -33,6 +34,8 @@ class EndpointMember:
     def __init__(self, spec: MemberSpec, endpoint: Endpoint) -> None:
         endpoint.key()  # a missing key is the caller's to mend, and no failure to pool around
         self.spec, self.endpoint = spec, endpoint
+        self._outage: Exception | None = None
+        self._scout: Thread | None = None
 
     def score_choices(self, questions: Sequence[Question]) -> list[Opinion]:
         return self._each(self._score, questions)
@@ -41,19 +44,23 @@ class EndpointMember:
         return self._each(self._answer, questions)
 
     def _each(self, ask: Callable[[Question], Opinion], questions: Sequence[Question]) -> list[Opinion]:
-        outage: list[Exception] = []
+        """While the server is down, questions fail at once, and one goes out in the background to see if it is back."""
+        if self._outage and not (self._scout and self._scout.is_alive()):
+            self._scout = Thread(target=self._try, args=(ask, questions[0]), daemon=True)
+            self._scout.start()
+            self._scout.join(SCOUT_SECONDS)
+        with ThreadPoolExecutor(int(self.endpoint.concurrency)) as pool:
+            return list(
+                pool.map(lambda q: Opinion(error=down) if (down := self._outage) else self._try(ask, q), questions)
+            )
 
-        def guarded(question: Question) -> Opinion:
-            if outage:  # each further question would wait through its own retries
-                return Opinion(error=outage[0])
-            try:
-                return ask(question)
-            except (OSError, ValueError) as error:
-                outage.extend([error] if isinstance(error, ConnectionError) else [])
-                return Opinion(error=error)
-
-        with ThreadPoolExecutor(self.endpoint.concurrency) as pool:
-            return list(pool.map(guarded, questions))
+    def _try(self, ask: Callable[[Question], Opinion], question: Question) -> Opinion:
+        try:
+            opinion = ask(question)
+        except (OSError, ValueError) as error:
+            opinion = Opinion(error=error.with_traceback(None))
+        self._outage = opinion.error if isinstance(opinion.error, ConnectionError) else None
+        return opinion
 
     def _score(self, question: Question) -> Opinion:
         options = question.options
@@ -61,9 +68,10 @@ class EndpointMember:
         text, tokens = self._complete(
             question, prompt_text(question, lettered), self.spec.choice_tiles, self.spec.max_new_tokens
         )
-        named = parse_choice(text, options)
+        if (named := parse_choice(text, options)) is None:
+            raise OSError(f"its response names no option: {text[:100]!r}")
         probabilities = named_probabilities(named, len(options))
-        if lettered and named is not None and (token := _deciding_token(tokens, LETTERS[named])):
+        if lettered and (token := _deciding_token(tokens, LETTERS[named], options)):
             listed = [(entry.token, entry.logprob) for entry in token.top_logprobs]
             listed += [] if token.token in dict(listed) else [(token.token, token.logprob)]
             probabilities = letter_probabilities(listed, len(options))
@@ -72,7 +80,8 @@ class EndpointMember:
     def _answer(self, question: Question) -> Opinion:
         length = LONG_ANSWER_TOKENS if wants_long_answer(question) else self.spec.max_new_tokens
         text, tokens = self._complete(question, prompt_text(question), self.spec.open_tiles, length)
-        return Opinion(text=text.strip(), log_likelihood=sum(token.logprob for token in tokens) if tokens else None)
+        likelihood = sum(math.nan if token.logprob is None else token.logprob for token in tokens)
+        return Opinion(text=text.strip(), log_likelihood=likelihood if tokens and math.isfinite(likelihood) else None)
 
     def _complete(self, question: Question, prompt: str, max_tiles: int | None, length: int) -> tuple[str, list[Any]]:
         content = [
@@ -94,11 +103,14 @@ def data_url(picture: Image.Image, max_tiles: int | None) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _deciding_token(tokens: Sequence[Any], letter: str) -> Any:
-    """The first that spells the letter, as any later one only repeats it; but not the article of "A dog: A"."""
-    for token, following in zip_longest(tokens, tokens[1:]):
-        is_article = letter in "AI" and following and re.match(r" (?!is\b)[a-z]", following.token)
-        if _letter_of(token.token) == letter and not is_article:
+def _deciding_token(tokens: Sequence[Any], letter: str, options: Sequence[str]) -> Any:
+    """The first that gives the letter, as a later one only repeats it. "A dog" and "vitamin A" give none."""
+    texts = ["", *(token.token for token in tokens), ""]
+    for token, before, after in zip(tokens, texts, texts[2:], strict=False):
+        is_article = letter in "AI" and re.match(r" (?!is\b)[a-z]", after)
+        pairs = [pair.strip() for pair in (before + token.token, token.token + after) if len(pair.split()) > 1]
+        is_quoted = any(pair in option for pair in pairs for option in options)
+        if _letter_of(token.token) == letter and not is_article and not is_quoted:
             return token if token.top_logprobs else None
     return None
 
@@ -107,12 +119,12 @@ def letter_probabilities(listed: Sequence[tuple[str, float | None]], options: in
     """`(options,)` from the likeliest tokens and their log-probabilities, summing each letter's spellings.
 
     A letter that is not listed is no likelier than the last that is, and all such share what the list leaves over.
-    It gets the most that both allow, so that a short list never makes a member look surer than it is.
+    It gets just under the most that both allow: a short list makes a member look no surer, and changes no pick.
     """
     masses = [(_letter_of(token), 0.0 if value is None else math.exp(min(value, 0))) for token, value in listed]
     totals = [sum(mass for spelt, mass in masses if spelt == letter) for letter in LETTERS[:options]]
     left_over = 1 - sum(mass for _, mass in masses)
-    unlisted = min(min(mass for _, mass in masses), left_over / max(1, totals.count(0)))
+    unlisted = 0.999 * min(min(mass for _, mass in masses), left_over / max(1, totals.count(0)))
     return [max(total or unlisted, LEAST_PROBABILITY) for total in totals]
 
 

@@ -70,6 +70,10 @@ def _is_blip(config: Any) -> bool:
 
 def _load_model(spec: MemberSpec, runtime: Runtime, source: dict[str, Any]) -> Any:
     config, device = AutoConfig.from_pretrained(spec.model, **source), runtime.first_device()
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError):
+        raise ValueError(f"this machine has no device {device}.") from None
     auto = AutoModelForVisualQuestionAnswering if _is_blip(config) else AutoModelForImageTextToText
     dtype = best_dtype(device) if runtime.dtype in (None, "auto") else runtime.dtype
     dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype

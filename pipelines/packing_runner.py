@@ -105,8 +105,9 @@ class PackingRunner(BatchingRunner):
 
     def _encode_batch(self, inputs: dict[str, Any]) -> Any:
         """A tile at a time, which is as fast on a CPU, and stays in its cache."""
-        axis = TILE_AXES[self.model.config.model_type]
-        pixels = {name: value.split(1, axis) for name, value in inputs.items() if name.startswith("pixel_")}
+        if not all(name.startswith("pixel_") for name in inputs):  # as Pixtral's sizes
+            return super()._encode_batch(inputs)
+        pixels = {name: value.split(1, TILE_AXES[self.model.config.model_type]) for name, value in inputs.items()}
         tiles = (dict(zip(pixels, parts, strict=True)) for parts in zip(*pixels.values(), strict=True))
         encode = super()._encode_batch
         return ModelOutput(pooler_output=[part for tile in tiles for part in encode(tile).pooler_output])

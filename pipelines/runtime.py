@@ -1,8 +1,6 @@
 """How the caller wants members run."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-from threading import Lock
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,8 +16,6 @@ class Runtime:
     trust_remote_code: bool = False
     token: str | bool | None = None
     local_files_only: bool = False
-    # A lock for each place, which the members of one team share.
-    turns: dict[str, Lock] = field(default_factory=lambda: defaultdict(Lock), repr=False)
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
@@ -33,5 +29,5 @@ class Runtime:
         best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
         try:
             return torch.device(best if self.device in (None, "auto") else self.device)
-        except RuntimeError:
+        except (RuntimeError, TypeError):
             raise ValueError(f"Unknown device {self.device!r}: try cpu, cuda:0, mps or auto.") from None

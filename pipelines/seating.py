@@ -33,15 +33,20 @@ def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runti
     for name, member in bind.items():
         if name not in seats:
             raise ValueError(f"Unknown member {name!r} in bind; the members are {', '.join(seats)}.")
-        kept = seats[name].spec.to_dict()
+        before, given = seats[name], _settings_of(member)
+        kept = before.spec.to_dict()
         others = {key: value for key, value in kept.items() if key not in WEIGHTS}
-        if (given := _settings_of(member)) is None:
-            seats[name] = _seat(member, name, {}, runtime)
-            seats[name].spec = MemberSpec.from_dict(others)
+        if given is None:
+            seats[name] = _seat(member, name, {}, runtime).moved(MemberSpec.from_dict(others), runtime)
         elif "endpoint" in given:
-            seats[name] = _seat({"model": kept.get("served_as"), **given, "name": name}, name, others, runtime)
+            served = before.spec.served_as or (None if os.path.isabs(before.spec.model or "") else before.spec.model)
+            seats[name] = _seat({"model": served, **given, "name": name}, name, kept, runtime)
+            seats[name].spec.model = before.spec.model  # so that a saved copy still names what was fitted
+        elif "model" in given:
+            seats[name] = _seat({**given, "name": name}, name, others, runtime)
         else:
-            seats[name] = _seat({**given, "name": name}, name, others if "model" in given else kept, runtime)
+            changed = _seat({**given, "name": name}, name, kept, before.runtime)
+            seats[name] = before.moved(changed.spec, changed.runtime)
 
 
 def _settings_of(member: Any) -> dict[str, Any] | None:

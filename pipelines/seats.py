@@ -1,6 +1,8 @@
 """A member's place in an ensemble. Whoever asks cannot tell whether the opinion was replayed or computed."""
 
-from collections.abc import Callable, Sequence
+import gc
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,6 +27,10 @@ class Seat:
     ) -> None:
         self.spec, self.runtime, self._member, self.endpoint = spec, runtime, member, endpoint
         self.cache = ImageCache()
+
+    def moved(self, spec: MemberSpec, runtime: Runtime) -> "Seat":
+        """The same member under other settings."""
+        return Seat(spec, runtime, self.__getstate__()["_member"], self.endpoint)
 
     @property
     def can_run(self) -> bool:
@@ -53,8 +59,15 @@ class Seat:
 
     def unload(self) -> None:
         """Free a model that can be loaded again. Its encoded images stay."""
-        if self.spec.model is not None:
+        if self.spec.model is not None and self._member is not None:
             self._member = None
+            gc.collect()  # an error's traceback may hold it in a cycle
+            if torch.accelerator.is_available():
+                torch.accelerator.empty_cache()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as one for a worker process, loads its own model."""
+        return vars(self) | ({"_member": None} if self.spec.model or self.endpoint else {})
 
     def warm_up(self, questions: Sequence[Question]) -> None:
         """Do now the one-off work that these questions would cause, so that it is not timed as theirs."""
@@ -72,7 +85,9 @@ class Seat:
             if asked := [q for q in questions if q not in opinions and (q.choices is not None) == has_choices]:
                 if not hasattr(self.member, method):
                     raise ValueError(f"Member {self.spec.name!r} has no `{method}` method.")
-                for question, result in zip(asked, self._attempt(self._opinions, asked), strict=True):
+                # Trying again in halves also gets past a batch that was too large for the device's memory.
+                results = each_or_error(self._opinions, asked, Exception)
+                for question, result in zip(asked, results, strict=True):
                     opinions[question] = Opinion(error=result) if isinstance(result, Exception) else result
         return [opinions[question] for question in questions]
 
@@ -86,21 +101,17 @@ class Seat:
             values = self._call("rate", asked, [live[question] for question in asked])
             return [dict(zip(live[q], map(float, own), strict=True)) for q, own in zip(asked, values, strict=True)]
 
-        ratings = {}
+        ratings: dict[Question, Any] = {}
         if live and hasattr(self.member, "rate"):
-            ratings = dict(zip(live, self._attempt(ratings_of, list(live)), strict=True))
+            ratings = dict(zip(live, each_or_error(ratings_of, list(live), Exception), strict=True))
         return [ratings.get(question, {}) for question in questions]
-
-    def _attempt(self, work: Callable[[list[Question]], Sequence[Any]], questions: list[Question]) -> list[Any]:
-        """Trying again in halves also gets past a batch that was too large for the device's memory."""
-        with self.runtime.turns[self.place]:
-            return each_or_error(work, questions, Exception)
 
     def _opinions(self, questions: list[Question]) -> list[Opinion]:
         outputs = self._call("answer" if questions[0].choices is None else "score_choices", questions)
         opinions = [as_opinion(output, q, self.spec) for q, output in zip(questions, outputs, strict=True)]
-        if any(opinion.scores is not None and opinion.scores.isnan().any() for opinion in opinions):
-            raise FloatingPointError("its scores are not numbers; a wider dtype may help")
+        for opinion in opinions:
+            if not math.isfinite((opinion.log_likelihood or 0) if opinion.scores is None else opinion.scores.max()):
+                raise FloatingPointError("its scores are not numbers; a wider dtype may help")
         if hasattr(self.member, "embed"):
             for opinion, vector in zip(opinions, self._call("embed", questions), strict=True):
                 opinion.embedding = torch.as_tensor(vector, dtype=torch.float32)

@@ -3,16 +3,13 @@
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from ..processing.questions import Question
 
 LIVE_BATCHES = 8  # per window: enough to sort by length, and to refill the batches that a cascade thins out
 REPLAYED_ROWS = 1024
 WINDOW_PIXELS = 60_000_000
-
-T = TypeVar("T")
-E = TypeVar("E", bound=Exception)
 
 
 def windows(
@@ -38,8 +35,10 @@ def windows(
 
 
 def each_or_error(
-    work: Callable[[list[Question]], Sequence[T]], window: Sequence[Question | E], caught: Any = ValueError
-) -> list[T | E]:
+    work: Callable[[list[Question]], Sequence[Any]],
+    window: Sequence[Question | ValueError],
+    caught: type[Exception] = ValueError,
+) -> list[Any]:
     """`work` on the window's questions. Where it refuses some, halving finds them, and they get the error."""
     questions = [item for item in window if isinstance(item, Question)]
     results: Sequence[Any]

@@ -1,5 +1,6 @@
 """An ensemble beside plain loops over its members; and what a repeated image saves."""
 
+import resource
 from itertools import chain
 
 import numpy as np
@@ -68,6 +69,30 @@ def against_loops(arguments) -> None:
             texts, ours = list(chain(*said[name])), sum(seconds["The pipeline"][: len(times)])
             right = sum(map(credit, texts, rows))
             print_row(name, sum(times) / len(texts), sum(times) / ours, int(right), len(texts))
+
+
+def all_unseen(arguments) -> None:
+    """A large input, which also shows whether the scores that the heads were fitted on still hold."""
+    vqa = load_pipeline(arguments.model, device=arguments.device)
+    seen = set(vqa.model.fitted_keys.tolist())
+    rows = [row for row in read_questions(arguments.data / SETS["choice"]) if not is_fitted(row, seen)]
+    seconds, results = timed(lambda: vqa(rows))
+    right = np.array([result["answer_index"] == row["answer_index"] for result, row in zip(results, rows, strict=True)])
+    score, verified = (np.array([result[key] for result in results]) for key in ("score", "verified"))
+    print_row(
+        "Rows", "Seconds a row, loading included", "Members", "Accuracy", "Mean score", "Verified", "Wrong of those"
+    )
+    consulted = np.mean([len(result["members"]) for result in results])
+    print_row(
+        len(rows),
+        seconds / len(rows),
+        consulted,
+        100 * right.mean(),
+        100 * score.mean(),
+        verified.sum(),
+        (verified & ~right).sum(),
+    )
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
 
 
 def one_image(arguments) -> None:

@@ -18,6 +18,7 @@ import load
 import torch
 
 JOBS = {
+    "unseen": answers.all_unseen,
     "answers": answers.against_loops,
     "one-image": answers.one_image,
     "overhead": answers.overhead,
@@ -38,7 +39,7 @@ parser.add_argument("--leo", default="paper", help="a LEO, or `paper` for random
 parser.add_argument("--layers", type=int, default=32, help="of that language model; fewer fit a small machine")
 parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
 parser.add_argument("--kinds", nargs="+", default=list(answers.SETS), choices=answers.SETS)
-parser.add_argument("--rows", type=int, default=48)
+parser.add_argument("--rows", type=int, default=32)
 parser.add_argument("--tiles", type=int, nargs="+", default=[1, 7])
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--minutes", type=float, default=5, help="of load")

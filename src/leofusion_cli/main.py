@@ -14,7 +14,10 @@ FAILED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # argparse exits with 2
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
     command, as_json = arguments.pop("command"), arguments.pop("json", False)
-    arguments |= {name: dict(arguments[name]) for name in ("columns", "bind") if name in arguments}
+    if "columns" in arguments:
+        arguments["columns"] = dict(arguments["columns"])
+    for name, settings in arguments.pop("bind", ()):
+        arguments.setdefault("bind", {}).setdefault(name, {}).update(settings)
     logger, handler = logging.getLogger("leofusion"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

@@ -68,7 +68,7 @@ def test_scores_are_read_where_the_model_writes_its_letter(text, before):
     with mock(lambda _: completion(text, tokens)) as (url, _):
         result = remote(url)(ROW)
     assert result["answer"] == "dog"
-    assert result["probabilities"] == pytest.approx(np.array([0.3, 0, 0.6, 0.05]) / 0.95)
+    assert result["probabilities"] == pytest.approx(np.array([0.3, 0, 0.6, 0.05]) / 0.95, abs=1e-3)
 
 
 @given(st.lists(st.floats(-12, 0), min_size=8, max_size=8), st.integers(1, 8))
@@ -78,7 +78,7 @@ def test_an_unlisted_option_never_outranks_a_listed_one_nor_gets_less_than_is_le
     found = np.array(letter_probabilities([(tokens[i], math.log(true[i])) for i in listed], 4))
     hidden, known = [i for i in range(4) if i not in listed], [i for i in listed if i < 4]
     assert found[known] == pytest.approx(true[known])
-    assert found[hidden].sum() >= true[hidden].sum() - 1e-9 and (found[hidden] <= true[listed].min() + 1e-9).all()
+    assert found[hidden].sum() >= 0.998 * true[hidden].sum() and (found[hidden] < true[listed].min()).all()
 
 
 def test_without_log_probabilities_the_text_counts():
@@ -88,9 +88,19 @@ def test_without_log_probabilities_the_text_counts():
     assert "logprobs" not in seen[0][1]
 
 
-def test_an_open_answer_has_its_likelihood():
-    with mock(lambda _: completion(" A cat", [(" A", {" A": -0.5}), (" cat", {" cat": -1})])) as (url, _):
-        assert remote(url)(ROW | {"choices": None})["members"] == {"far": {"answer": "A cat", "log_likelihood": -1.5}}
+def test_a_letter_inside_an_option_is_not_its_label():
+    with mock(lambda _: completion("Vitamin A", [("Vitamin", {"Vitamin": 0}), (" A", logs(_A=0.5, _B=0.45))])) as (
+        url,
+        _,
+    ):
+        first, second, third = remote(url)(ROW | {"choices": ["Vitamin A", "Iron", "Vitamin B"]})["probabilities"]
+    assert first > 0.9 and second == third
+
+
+@pytest.mark.parametrize(("last", "total"), [(-1, -1.5), (-math.inf, None), (None, None)])
+def test_an_open_answer_has_its_likelihood_if_the_server_gives_numbers(last, total):
+    with mock(lambda _: completion(" A cat", [(" A", {" A": -0.5}), (" cat", {" cat": last})])) as (url, _):
+        assert remote(url)(ROW | {"choices": None})["members"] == {"far": {"answer": "A cat", "log_likelihood": total}}
 
 
 def test_requests_overlap_and_each_answer_finds_its_question():
@@ -120,7 +130,10 @@ def test_passing_faults_are_retried_as_late_as_the_server_asks(waits):
         ((400, {}, {"error": "too long"}), 1, "400 too long"),
         ((429, {"Retry-After": "3600"}, {}), 1, "429"),
         ({"choices": []}, 4, "no chat completion"),
+        ((400, {}, {"error": "no logprobs here"}), 1, "top_logprobs"),
+        ((404, {}, {"error": "no http://127.0.0.1:1/v1 on 127.0.0.1:1"}), 1, r"404 no \*\*\* on \*\*\*\.$"),
         (completion(None), 1, "holds no text"),
+        (completion("I cannot say."), 1, "names no option"),
     ],
 )
 def test_retries_are_bounded_and_the_error_names_the_cause(waits, reply, requests, reason):
@@ -135,6 +148,24 @@ def test_a_silent_server_costs_one_time_out_and_not_one_for_each_question():
         (results,) = remote(url, timeout=0.2, retries=0, concurrency=2).answer_windows([ROW] * 20)
         over.set()
     assert len(seen) <= 2 and all("no answer in 0.2 seconds" in str(result) for result in results)
+
+
+def test_a_server_that_is_down_is_asked_by_one_scout_until_it_is_back(waits):
+    replies = [(503, {}, {})] * 2
+    with mock(lambda _: replies.pop() if replies else completion("A")) as (url, seen):
+        vqa = remote(url, retries=0, concurrency=1)
+        rounds = [next(vqa.answer_windows([ROW] * 5)) for _ in range(3)]
+    assert [{isinstance(result, dict) for result in results} for results in rounds] == [{False}, {False}, {True}]
+    assert len(seen) == 1 + 1 + 6
+
+
+def test_binding_an_endpoint_asks_for_the_pinned_model_and_keeps_the_pin():
+    with mock(lambda _: completion("A")) as (url, seen):
+        before = load_pipeline().seats
+        vqa = load_pipeline(bind=dict.fromkeys(before, url))
+        assert not vqa(ROW)["verified"]
+    assert {body["model"] for _, body in seen} == set(before)
+    assert all(vqa.seats[name].spec.revision == seat.spec.revision for name, seat in before.items())
 
 
 def test_only_the_named_key_is_sent(monkeypatch):

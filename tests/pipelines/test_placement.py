@@ -1,14 +1,16 @@
 """Where and how each member runs, and what happens when one fails."""
 
 import json
+import pickle
 import shutil
 import threading
+import weakref
 
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText
 
-from leofusion import V3FusionPipeline, predict, record
+from leofusion import Question, V3FusionPipeline, predict, record
 from leofusion.ensemble.asking import load_pipeline
 from tests.support.synthetic_records import Scripted, as_live, choice_ensemble, choice_rows, open_ensemble, open_rows
 from tests.support.tiny_leo import picture, randomised
@@ -67,6 +69,22 @@ def test_quantising_reaches_the_decoder_alone_and_keeps_the_scores_near(tmp_path
     model = vqa.seats["small"].member.model
     quantised = {part for part in model.modules() if type(part).__module__.startswith("bitsandbytes")}
     assert quantised == {part for part in model.get_decoder().modules() if isinstance(part, torch.nn.Linear)}
+
+
+def test_a_used_pipeline_can_go_to_another_process_and_a_missing_device_is_named():
+    vqa = V3FusionPipeline(members=[FAMILIES["leo"]()], dtype="bfloat16")
+    result = vqa(ROW)
+    assert pickle.loads(pickle.dumps(vqa))(ROW) == result
+    with pytest.raises(OSError, match="has no device cuda:99"):
+        V3FusionPipeline(members=[{"model": str(FAMILIES["leo"]()), "device": "cuda:99"}])(ROW)
+
+
+def test_unloading_frees_a_member_that_has_refused_a_question():
+    (seat,) = V3FusionPipeline(members=[FAMILIES["leo"]()]).seats.values()
+    model = weakref.ref(seat.member.model)
+    assert seat.consult([Question("x y " * 2000, (picture(),)), Question("Why?", (picture(),))])[0].error
+    seat.unload()
+    assert model() is None
 
 
 def test_members_on_different_devices_run_at_once():

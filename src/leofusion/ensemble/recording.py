@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,7 +68,8 @@ def record_seats(seats: Mapping[str, Seat], table: Rows, folder: Path, ratings: 
         raise ValueError(f"{folder / RECORDS_FILE} exists without its journals and would be lost. Use another --out.")
     if len(set(processes.gather([len(table)]))) > 1:
         raise ValueError("The processes read different numbers of rows; give each the same data.")
-    with open_journals(seats, table, folder / "journals") if processes.is_main else nullcontext({}) as journals:
+    with ExitStack() as stack:
+        journals = stack.enter_context(open_journals(seats, table, folder / "journals")) if processes.is_main else {}
         recorder = Recorder(table, journals, Run(folder, len(table)), processes)
         for step in (recorder.record_opinions, recorder.record_ratings)[: 1 + ratings]:
             for seat in seats.values():
@@ -175,6 +176,6 @@ class Recorder:
                 entries[number] = earlier | {"ratings": earlier["ratings"] | result["ratings"]}
             else:
                 entries[number] = result
-        if len({entry["opening"] for entry in entries.values() if "opening" in entry}) > 1:
+        if len({entry.get("opening") for entry in entries.values()} - {None}) > 1:
             raise ValueError(f"The processes found different openings for {journal.settings['name']!r}; set `opening`.")
         journal.add(entries)

@@ -103,7 +103,7 @@ class ChatRequest(BaseModel):
         return row | {"images": sources.read(urls)}
 
     def _turns(self) -> tuple[list[tuple[str, list[str | int]]], list[str]]:
-        turns, urls = [], list[str]()
+        turns, urls = list[tuple[str, list[str | int]]](), list[str]()
         for message in self.messages:
             parts: list[str | int] = []
             for part in [message.content] if isinstance(message.content, str) else message.content:
