@@ -17,6 +17,13 @@ from leofusion.processing.answer_text import parse_choice
 
 SETS = {"choice": "scienceqa", "open": "chartqa"}
 TURN = 16  # rows
+ABOUT_ANY_CHART = {
+    "What kind of chart is this?": ["bar", "line", "pie"],
+    "What is the main colour?": ["blue", "green", "orange", "grey"],
+    "Does the chart show percentages?": ["yes", "no"],
+    "What do the labels name?": ["years", "countries", "companies", "something else"],
+    "How large is the highest value?": ["under 10", "10 to 100", "over 100"],
+}
 
 
 def unseen_rows(data, kind: str, vqa, count: int, seed: int = 0) -> list[dict]:
@@ -99,14 +106,21 @@ def one_image(arguments) -> None:
     """The same five questions either way, so that only the images differ."""
     vqa = load_pipeline(arguments.model, device=arguments.device)
     print_row("Five questions", "Seconds on five images", "On one image", "Times faster")
-    for kind in arguments.kinds:
-        rows = unseen_rows(arguments.data, kind, vqa, 2 + 6 * 4, seed=1)
-        vqa(rows[:2], cascade=False)
-        rivals = {
-            "five": lambda six: vqa(six[:5]),
-            "one": lambda six: vqa([row | {"images": six[5]["images"]} for row in six[:5]]),
-        }
-        seconds, _ = in_turns(rivals, [rows[start : start + 6] for start in range(2, len(rows), 6)])
+    for seed, kind in enumerate(arguments.kinds, start=10):
+        charts = unseen_rows(arguments.data, "open", vqa, 1 + 6 * 4, seed)
+
+        def ask(five, kind=kind):
+            pairs = zip(five, ABOUT_ANY_CHART.items(), strict=True)
+            return vqa(
+                [
+                    {"images": row["images"], "question": text, "choices": options if kind == "choice" else None}
+                    for row, (text, options) in pairs
+                ]
+            )
+
+        vqa(charts[0], cascade=False)
+        rivals = {"five": lambda six, ask=ask: ask(six[:5]), "one": lambda six, ask=ask: ask(six[5:] * 5)}
+        seconds, _ = in_turns(rivals, [charts[start : start + 6] for start in range(1, len(charts), 6)])
         five, one = (float(np.mean(seconds[name])) for name in rivals)
         print_row(kind, five, one, five / one)
 

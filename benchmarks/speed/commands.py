@@ -23,7 +23,12 @@ print(processor.decode(model.generate(**inputs.to(model.dtype), max_new_tokens=8
 
 
 def process(*command):
-    return lambda _: subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True).stdout
+    def run(_) -> str:
+        if (done := subprocess.run(list(map(str, command)), capture_output=True, text=True)).returncode:
+            sys.exit(done.stderr[-3000:])
+        return done.stdout
+
+    return run
 
 
 def cold_ask(arguments) -> None:

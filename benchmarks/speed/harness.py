@@ -38,7 +38,8 @@ from lmms_eval.tasks import TaskManager
 folder, member, device, batch_size = sys.argv[1:]
 tasks = TaskManager(include_path=folder, include_defaults=False, model_name="huggingface")
 model = f"pretrained={member},device={device},device_map={device}"
-run = simple_evaluate("huggingface", model, ["local"], batch_size=batch_size, task_manager=tasks, bootstrap_iters=0)
+settings = dict(tasks=["local"], batch_size=batch_size, task_manager=tasks, bootstrap_iters=0)
+run = simple_evaluate("huggingface", model, **settings)
 samples = sorted(run["samples"]["local"], key=lambda sample: sample["doc_id"])
 print(json.dumps([sample["filtered_resps"][0] for sample in samples]))
 """

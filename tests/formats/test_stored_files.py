@@ -1,0 +1,46 @@
+"""Each folder here was saved by the release that brought its format in, and is never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from transformers import pipeline
+
+from leofusion import V3FusionPipeline, predict, read_questions, record
+from tests.support.tiny_leo import encode, load, picture, user
+from tests.support.watched_member import Watched, questions
+
+each_format = pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+
+
+@each_format
+def test_a_stored_ensemble_gives_the_answers_that_it_gave(folder):
+    cases = [json.loads(line) for line in (folder / "answers.jsonl").read_text(encoding="utf-8").splitlines()]
+    results = pipeline("v3fusion-vqa", model=str(folder))([case["row"] for case in cases])
+    for result, case in zip(results, cases, strict=True):
+        assert list(result["members"]) == case["members"]
+        assert {key: result[key] for key in case["result"]} == pytest.approx(case["result"], abs=1e-4)
+
+
+@each_format
+def test_a_stored_leo_gives_the_logits_that_it_gave(folder):
+    model, processor = load(folder / "leo")
+    logits = model(**encode(processor, [user(picture(70, 40), "What is it?")])).logits[0, -1, 3:35]
+    assert logits.tolist() == pytest.approx(json.loads((folder / "leo_logits.json").read_text()), abs=1e-3)
+
+
+@each_format
+def test_stored_records_replay_and_stored_runs_go_on(folder, tmp_path):
+    rows, copy = questions(tmp_path, 4), shutil.copytree(folder, tmp_path / "copy")
+    for row in rows:  # uncompressed, so that the files' bytes do not depend on a library's version
+        Image.open(row["image"]).save(bitmap := Path(row["image"]).with_suffix(".bmp"))
+        row["image"] = str(bitmap)
+    rows[2] |= {"choices": None, "answer_index": None, "answer": "about 3"}
+    live = V3FusionPipeline(members=[Watched()])(rows)
+    replayed = V3FusionPipeline(members=[{"name": "watched"}])(list(read_questions(copy / "records")))
+    assert [result["answer"] for result in replayed] == [result["answer"] for result in live[:3]]
+    record([recorded := Watched()], rows, copy / "records")
+    predict(predicted := Watched(), rows, copy / "predicted.jsonl")
+    assert recorded.asked == predicted.asked == [3] and len(read_questions(copy / "records")) == 4
