@@ -93,13 +93,14 @@ class PackingRunner(BatchingRunner):
                     shared = min(int(places.nonzero().max()) + 1, len(ids) - 1)
                     key = (*prompt.key, ids[:shared].numpy().tobytes())
                     if key not in fresh and (memory := self.beginnings.get(key)) is not None:
-                        beginning = TokenRun(embeddings[:0], start=shared, memory=memory)
+                        beginning = TokenRun(embeddings[:0], start=shared, memory=list(memory))
                     else:
                         beginning = fresh[key] = fresh.get(key) or _chain(runs, embeddings[:shared], None, keep=True)
                 last_runs.append(_chain(runs, embeddings[shared:], beginning, keep))
             self.reader.read(runs)
             for key, beginning in fresh.items():
-                self.beginnings.put(key, beginning.memory)
+                # In one piece: many small tensors that live long would keep the heap around them from being reused.
+                self.beginnings.put(key, torch.stack(beginning.memory))
             images = (features.get(prompts[position].key) for position in positions)
             yield positions, last_runs, [image and mean_token(image["pooler_output"]) for image in images]
 

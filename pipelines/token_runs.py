@@ -68,7 +68,7 @@ class RunReader:
         """Empties `runs`, so that a piece of a long prompt is freed once the next is read. Parents come first."""
         while runs:
             batch, spans, length = [], [], 0
-            while runs and length < PASS_TOKENS:
+            while runs and (not batch or length + len(runs[0].embeddings) <= PASS_TOKENS):
                 batch.append(runs.popleft())
                 spans.append(slice(length, length := length + len(batch[-1].embeddings)))
             padding = -length % LENGTH_MULTIPLE if length > LENGTH_MULTIPLE else 0

@@ -34,6 +34,11 @@ SCRIPT = """
 import json, sys
 from lmms_eval.evaluator import simple_evaluate
 from lmms_eval.tasks import TaskManager
+from transformers import Idefics3Processor
+
+# Version 0.7.3 passes empty lists of sounds and videos, which this transformers refuses.
+call = Idefics3Processor.__call__
+Idefics3Processor.__call__ = lambda self, audios=None, videos=None, **inputs: call(self, **inputs)
 
 folder, member, device, batch_size = sys.argv[1:]
 tasks = TaskManager(include_path=folder, include_defaults=False, model_name="huggingface")

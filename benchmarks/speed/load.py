@@ -11,12 +11,12 @@ from itertools import cycle
 from pathlib import Path
 
 import psutil
-from answers import unseen_rows
+from answers import SETS
 from commands import BIN
 from huggingface_hub.utils import httpx
 from timing import print_row, timed
 
-from leofusion import Question, predict
+from leofusion import Question, predict, read_questions
 from leofusion.ensemble.asking import load_pipeline
 from leofusion.pipelines.endpoint_member import data_url
 
@@ -61,7 +61,9 @@ def consulted(results) -> float:
 
 def under_load(arguments) -> None:
     vqa = load_pipeline(arguments.model, device=arguments.device)
-    warm_up, *rows = unseen_rows(arguments.data, "choice", vqa, 1000, seed=5)
+    # One question an image, fitted on or not, so that neither side gains from its cache.
+    warm_up, *rows = {row["image_id"]: row for row in read_questions(arguments.data / SETS["choice"])}.values()
+    random.Random(0).shuffle(rows)
     vqa(warm_up, cascade=False)
     bodies = [
         json.dumps(
@@ -104,7 +106,7 @@ def under_load(arguments) -> None:
         for (_, served), batched in zip(sample, expected, strict=True)
     ]
     served = len(answered) / (answered[-1][0] - start)
-    print(dict(Counter(outcome for _, outcome, *_ in log)), f"on {len(rows)} distinct images")
+    print(dict(Counter(outcome for _, outcome, *_ in log)), f"from {len(rows)} distinct images")
     print(f"Answers that are not of their request's options: {foreign}")
     print(f"The first member's probabilities differ from `predict`'s by at most {max(gaps):.3f}, on {len(gaps)} rows")
     print(f"The server's memory at each tenth of the run, MiB: {memory}")

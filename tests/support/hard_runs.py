@@ -17,7 +17,15 @@ from tests.support.watched_member import Watched
 # Forked from a server that has imported the package and run nothing, so each starts at once and has no threads.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["leofusion.ensemble.recording", "leofusion.ensemble.predicting", "pandas"])
-WRITERS = ("journal.py", "member_journals.py", "record_files.py", "recording.py", "predicting.py", "runs.py")
+WRITERS = (
+    "journal.py",
+    "member_journals.py",
+    "record_files.py",
+    "recording.py",
+    "recorder.py",
+    "predicting.py",
+    "runs.py",
+)
 
 
 def in_process(function, *arguments):
