@@ -18,7 +18,8 @@ from .token_runs import PASS_TOKENS, RunReader, TokenRun
 # For each, the axis of its pixel inputs along which the tiles lie. It encodes each tile apart.
 TILE_AXES = {"idefics3": 1, "smolvlm": 1, "internvl": 0, "llava": 0, "leo": 0}
 DECODERS = ("llama", "mistral", "qwen2", "qwen3")
-BEGINNINGS_BYTES = 192 * 2**20  # a window of one-tile images, for SmolVLM-500M
+# For read images. An open question is read again to rate answers, so there it holds a window of SmolVLM-500M's.
+BEGINNINGS_BYTES = {"choice": 32 * 2**20, "open": 192 * 2**20}
 
 
 def can_pack(model: Any) -> bool:
@@ -38,7 +39,8 @@ class PackingRunner(BatchingRunner):
 
     def __init__(self, model: Any, tokenizer: Any, cache: ImageCache, runtime: Runtime) -> None:
         super().__init__(model, tokenizer, cache, runtime)
-        self.reader, self.beginnings = RunReader(model.get_decoder()), ImageCache(BEGINNINGS_BYTES)
+        self.reader = RunReader(model.get_decoder())
+        self.beginnings = {kind: ImageCache(size) for kind, size in BEGINNINGS_BYTES.items()}
         self.suppressed = list(model.generation_config.suppress_tokens or ())
         pack_linear_layers(model)
 
@@ -80,6 +82,7 @@ class PackingRunner(BatchingRunner):
     def _read(self, prompts: Sequence[Prompt], keep: bool) -> Iterator[tuple[list[int], list[TokenRun], list[Any]]]:
         """In batches: positions in `prompts`, the last run of each, read, and their visual embeddings."""
         features, size = self._encode(prompts), self.runtime.batch_size
+        beginnings = self.beginnings["open" if keep else "choice"]
         order = sorted(range(len(prompts)), key=lambda position: prompts[position].key[1:])
         for positions in (order[start : start + size] for start in range(0, len(order), size)):
             runs, last_runs, fresh = deque[TokenRun](), [], dict[Any, TokenRun]()
@@ -92,7 +95,7 @@ class PackingRunner(BatchingRunner):
                     embeddings = fill_placeholders(embeddings, places, visual)
                     shared = min(int(places.nonzero().max()) + 1, len(ids) - 1)
                     key = (*prompt.key, ids[:shared].numpy().tobytes())
-                    if key not in fresh and (memory := self.beginnings.get(key)) is not None:
+                    if key not in fresh and (memory := beginnings.get(key)) is not None:
                         beginning = TokenRun(embeddings[:0], start=shared, memory=list(memory))
                     else:
                         beginning = fresh[key] = fresh.get(key) or _chain(runs, embeddings[:shared], None, keep=True)
@@ -100,7 +103,7 @@ class PackingRunner(BatchingRunner):
             self.reader.read(runs)
             for key, beginning in fresh.items():
                 # In one piece: many small tensors that live long would keep the heap around them from being reused.
-                self.beginnings.put(key, torch.stack(beginning.memory))
+                beginnings.put(key, torch.stack(beginning.memory))
             images = (features.get(prompts[position].key) for position in positions)
             yield positions, last_runs, [image and mean_token(image["pooler_output"]) for image in images]
 

@@ -34,9 +34,11 @@ SCRIPT = """
 import json, sys
 from lmms_eval.evaluator import simple_evaluate
 from lmms_eval.tasks import TaskManager
-from transformers import Idefics3Processor
+from lmms_eval.models.chat import huggingface
+from transformers import AutoModelForImageTextToText, Idefics3Processor
 
-# Version 0.7.3 passes empty lists of sounds and videos, which this transformers refuses.
+# Version 0.7.3 loads SmolVLM without its head, and passes lists of sounds that this transformers refuses.
+huggingface.AutoModel = AutoModelForImageTextToText
 call = Idefics3Processor.__call__
 Idefics3Processor.__call__ = lambda self, audios=None, videos=None, **inputs: call(self, **inputs)
 

@@ -20,7 +20,7 @@ from leofusion import Question, predict, read_questions
 from leofusion.ensemble.asking import load_pipeline
 from leofusion.pipelines.endpoint_member import data_url
 
-CLIENTS, PORT, BATCH_ROWS = 32, 8932, 64
+CLIENTS, PORT, BATCH_ROWS = 32, 8932, 48
 URL = f"http://127.0.0.1:{PORT}"
 MALFORMED = [b"{", b'{"question": "What?"}', b'{"question": "What?", "image": "/no/such/file.png"}', b"[" * 10_000]
 
@@ -59,6 +59,12 @@ def consulted(results) -> float:
     return sum(len(result["members"]) for result in results) / len(results)
 
 
+def batch(vqa, rows: list[dict], numbers) -> tuple[float, dict[int, dict]]:
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, run = timed(lambda: predict(vqa, [rows[n] for n in numbers], Path(folder, "answers.jsonl")))
+        return seconds, dict(zip(numbers, map(json.loads, run.path.read_text().splitlines()), strict=True))
+
+
 def under_load(arguments) -> None:
     vqa = load_pipeline(arguments.model, device=arguments.device)
     # One question an image, fitted on or not, so that neither side gains from its cache.
@@ -72,6 +78,8 @@ def under_load(arguments) -> None:
         )
         for row in rows
     ]
+    # `predict` runs before and after, on the first and the last of the server's rows, as the machine's speed drifts.
+    earlier, expected = batch(vqa, rows, range(BATCH_ROWS))
     command = [
         BIN / "leofusion",
         "serve",
@@ -90,11 +98,8 @@ def under_load(arguments) -> None:
             server.terminate()
         print(server.stderr.read(), end="")
     answered = [(at, row, result) for at, outcome, row, result in log if outcome == "answered: 200"]
-    # `predict` gets a sample from the whole run, so that its rows are as hard.
-    sample = list({row: result for _, row, result in answered[:: max(1, len(answered) // BATCH_ROWS)]}.items())
-    with tempfile.TemporaryDirectory() as folder:
-        seconds, run = timed(lambda: predict(vqa, [rows[row] for row, _ in sample], Path(folder, "answers.jsonl")))
-        expected = [json.loads(line) for line in run.path.read_text().splitlines()]
+    later, expected_later = batch(vqa, rows, [row for _, row, _ in answered[-BATCH_ROWS:]])
+    seconds, expected = earlier + later, expected | expected_later
     foreign = sum(
         len(result["probabilities"]) != len(rows[row]["choices"])
         or result["answer"] != rows[row]["choices"][result["answer_index"]]
@@ -102,8 +107,12 @@ def under_load(arguments) -> None:
     )
     first = vqa.tracks["choice"].team[0]
     gaps = [
-        max(abs(a - b) for a, b in zip(*(r["members"][first]["probabilities"] for r in (served, batched)), strict=True))
-        for (_, served), batched in zip(sample, expected, strict=True)
+        max(
+            abs(a - b)
+            for a, b in zip(*(r["members"][first]["probabilities"] for r in (served, expected[row])), strict=True)
+        )
+        for _, row, served in answered
+        if row in expected
     ]
     served = len(answered) / (answered[-1][0] - start)
     print(dict(Counter(outcome for _, outcome, *_ in log)), f"from {len(rows)} distinct images")
@@ -112,4 +121,4 @@ def under_load(arguments) -> None:
     print(f"The server's memory at each tenth of the run, MiB: {memory}")
     print_row("", "Answers a second", "Members consulted")
     print_row("`serve`", served, consulted([result for *_, result in answered]))
-    print_row("`predict`", len(sample) / seconds, consulted(expected))
+    print_row("`predict`", len(expected) / seconds, consulted(expected.values()))
