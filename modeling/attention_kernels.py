@@ -53,13 +53,17 @@ def tower_attention(
     return attend(query * (query.shape[-1] ** -0.5 if scaling is None else scaling), key, value), None
 
 
-def use_attention(model: PreTrainedModel, name: str, attention: Any) -> None:
-    """Have `model` call `attention` in place of SDPA, with the masks that SDPA would get."""
+def register_attention(name: str, attention: Any) -> None:
+    """It gets the masks that SDPA would get."""
     AttentionInterface.register(name, attention)
     AttentionMaskInterface.register(name, AttentionMaskInterface()["sdpa"])
-    model.set_attn_implementation(name)
 
 
 def use_tower_attention(tower: PreTrainedModel) -> None:
-    if tower.config._attn_implementation == "sdpa" and tower._can_set_attn_implementation() and not cpu_has("amx_bf16"):
-        use_attention(tower, ATTENTION, tower_attention)
+    """SAM picks a class by this setting, and knows only the stock names."""
+    is_stock = tower.config._attn_implementation == "sdpa" and not tower.config.model_type.startswith("sam")
+    if is_stock and tower._can_set_attn_implementation() and not cpu_has("amx_bf16"):
+        tower.set_attn_implementation(ATTENTION)
+
+
+register_attention(ATTENTION, tower_attention)

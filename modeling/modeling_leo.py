@@ -17,7 +17,7 @@ from .model_card_leo import write_model_card
 from .packed_linear import pack_linear_layers
 from .projectors import ChannelProjector, build_projector
 from .sam_attention import use_sam_attention
-from .token_fusion import FUSE, fill_placeholders
+from .token_fusion import FUSE, fill_placeholders, visual_tokens
 from .towers import encode_with
 
 
@@ -136,8 +136,7 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
 
         embeddings = self.get_input_embeddings()(input_ids) if inputs_embeds is None else inputs_embeds
         if image is not None:
-            parts = [image.pooler_output] if torch.is_tensor(image.pooler_output) else image.pooler_output
-            tokens = torch.cat([part.flatten(0, -2) for part in parts])
+            tokens = visual_tokens(image.pooler_output)
             embeddings = fill_placeholders(embeddings, self._find_placeholders(input_ids, embeddings), tokens)
         if position_ids is None and isinstance(attention_mask, torch.Tensor) and attention_mask.ndim == 2:
             # Left padding must not shift positions, or a prompt's logits would depend on its batch.

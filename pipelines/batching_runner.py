@@ -10,6 +10,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers.utils import ModelOutput
 
+from ..modeling.token_fusion import visual_tokens
 from .generating_runner import GeneratingRunner
 from .image_cache import ImageCache
 from .prompt_encoder import Prompt
@@ -122,4 +123,4 @@ def _share(values: Any, index: int, count: int) -> Any:
 
 
 def mean_token(tokens: Any) -> torch.Tensor:
-    return torch.cat([part.reshape(-1, part.shape[-1]) for part in tokens]).float().mean(0).cpu()
+    return visual_tokens(tokens).float().mean(0).cpu()

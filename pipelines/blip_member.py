@@ -7,13 +7,12 @@ import torch
 from PIL import Image
 
 from ..configuration.member_spec import MemberSpec
-from ..processing.opinions import Opinion
+from ..processing.opinions import Opinion, over_all_choices
 from ..processing.plain_text import PlainText
 from ..processing.questions import Question
 from ..processing.tile_budget import within_budget
 from .generating_runner import GreedyLikelihood
 from .image_cache import ImageCache
-from .members import over_all_choices
 
 
 class BlipMember:

@@ -15,18 +15,17 @@ from PIL import Image
 
 from ..configuration.member_spec import MemberSpec
 from ..processing.answer_text import parse_choice
-from ..processing.opinions import Opinion
+from ..processing.opinions import Opinion, over_all_choices
 from ..processing.plain_text import split_markup
 from ..processing.prompts import LONG_ANSWER_TOKENS, bind_images, prompt_text, wants_long_answer
 from ..processing.questions import Question
 from ..processing.tile_budget import shrunk
 from .endpoint import Endpoint
-from .members import over_all_choices
 from .recorded_outputs import named_probabilities
 
 MOST_TILES = 20  # 4 megapixels, where the member sets no limit: servers refuse very large requests
 LEAST_PROBABILITY = 1e-9
-SCOUT_SECONDS = 5
+SCOUT_SECONDS = 30
 LETTER_TOKEN = re.compile(r"[\s(\[*\"'`▁Ġ]*([A-Z])[\s)\].:*\"'`]*")
 
 
@@ -36,6 +35,7 @@ class EndpointMember:
         self.spec, self.endpoint = spec, endpoint
         self._outage: Exception | None = None
         self._scout: Thread | None = None
+        self._answered = 0
 
     def score_choices(self, questions: Sequence[Question]) -> list[Opinion]:
         return self._each(self._score, questions)
@@ -55,11 +55,15 @@ class EndpointMember:
             )
 
     def _try(self, ask: Callable[[Question], Opinion], question: Question) -> Opinion:
+        answered = self._answered
         try:
             opinion = ask(question)
         except (OSError, ValueError) as error:
             opinion = Opinion(error=error.with_traceback(None))
-        self._outage = opinion.error if isinstance(opinion.error, ConnectionError) else None
+        if not isinstance(opinion.error, ConnectionError):
+            self._outage, self._answered = None, self._answered + 1
+        elif answered == self._answered:  # otherwise the server is up, and this question was too slow for it
+            self._outage = opinion.error
         return opinion
 
     def _score(self, question: Question) -> Opinion:

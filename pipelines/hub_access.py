@@ -1,4 +1,4 @@
-"""Finds members on the Hub, and asks it no more than is needed."""
+"""What an ensemble asks of the Hub, which is no more than is needed."""
 
 import json
 import os
@@ -35,6 +35,13 @@ def pin(spec: MemberSpec, runtime: Runtime) -> None:
     spec.revision = commit.resolved
 
 
+def upload_ensemble(folder: Any, repo_id: str, private: bool | None, token: str | bool | None, **commit: Any) -> Any:
+    api = HfApi(token=token)
+    repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+    ours = ["config.json", "model.safetensors", "README.md", "report.html", "*.py"]
+    return api.upload_folder(repo_id=repo_id, folder_path=folder, allow_patterns=ours, **commit)
+
+
 @contextmanager
 def source_of(spec: MemberSpec, runtime: Runtime) -> Iterator[dict[str, Any]]:
     """Arguments for `from_pretrained`. A commit that has loaded before loads again without a request.
@@ -42,6 +49,8 @@ def source_of(spec: MemberSpec, runtime: Runtime) -> Iterator[dict[str, Any]]:
     Left to itself, a processor makes a dozen, and without a network retries for minutes. The cache alone cannot say
     whether a missing file is not there or not yet downloaded, so a load that ends well notes the files it had.
     """
+    if os.path.isabs(spec.model or "") and not os.path.isdir(spec.model or ""):
+        raise OSError(f"its folder {spec.model} is gone; say where it is now with bind (--bind NAME,model=FOLDER).")
     source = {"revision": spec.revision, "token": runtime.token, "trust_remote_code": runtime.trust_remote_code}
     at_hand = runtime.local_files_only or os.path.isdir(spec.model or "") or _has_loaded(spec, runtime)
     offline = at_hand or _hub_is_out_of_reach(spec, runtime)

@@ -24,7 +24,8 @@ class ImageCache:
         return self._entries[key][0]
 
     def put(self, key: Hashable, features: Any) -> None:
-        size = _bytes(features)
+        if (size := _bytes(features)) > self.budget:
+            return
         self._size += size - self._entries.pop(key, (None, 0))[1]
         self._entries[key] = features, size
         while self._size > self.budget:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import torch
-
 from ..processing.questions import Question
 
 
@@ -20,10 +18,3 @@ class Member(Protocol):
 
     def answer(self, questions: Sequence[Question]) -> Sequence[Any]:
         """For each question, an `Opinion` or the answer's text."""
-
-
-def over_all_choices(question: Question, scores: torch.Tensor) -> torch.Tensor:
-    """Log-probabilities `(choices,)` from logits `(offered options,)`."""
-    full = torch.full((len(question.choices or ()),), -torch.inf)
-    full[question.offered] = scores.float().cpu().log_softmax(-1)
-    return full

@@ -8,7 +8,7 @@ import torch
 from transformers.utils import ModelOutput
 
 from ..modeling.packed_linear import pack_linear_layers
-from ..modeling.token_fusion import fill_placeholders
+from ..modeling.token_fusion import fill_placeholders, visual_tokens
 from .batching_runner import BatchingRunner, mean_token
 from .image_cache import ImageCache
 from .prompt_encoder import Prompt
@@ -18,6 +18,15 @@ from .token_runs import PASS_TOKENS, RunReader, TokenRun
 # For each, the axis of its pixel inputs along which the tiles lie. It encodes each tile apart.
 TILE_AXES = {"idefics3": 1, "smolvlm": 1, "internvl": 0, "llava": 0, "leo": 0}
 DECODERS = ("llama", "mistral", "qwen2", "qwen3")
+# What `generate` would apply to a greedy answer, and this runner does not.
+DECODING_RULES = (
+    "bad_words_ids",
+    "begin_suppress_tokens",
+    "min_length",
+    "min_new_tokens",
+    "no_repeat_ngram_size",
+    "sequence_bias",
+)
 # For read images. An open question is read again to rate answers, so there it holds a window of SmolVLM-500M's.
 BEGINNINGS_BYTES = {"choice": 32 * 2**20, "open": 192 * 2**20}
 
@@ -30,6 +39,7 @@ def can_pack(model: Any) -> bool:
         and text._attn_implementation == "sdpa"
         and not getattr(text, "sliding_window", None)
         and text.rope_parameters["rope_type"] != "longrope"  # it depends on the longest sequence of a pass
+        and not any(getattr(model.generation_config, rule, None) for rule in DECODING_RULES)
         and all(weight.device.type == "cpu" for weight in model.parameters())
     )
 
@@ -91,7 +101,7 @@ class PackingRunner(BatchingRunner):
                 embeddings, shared = self._embed(ids), 0
                 if prompt.vision:
                     places = ids == self.model.config.image_token_id
-                    visual = torch.cat([part.flatten(0, -2) for part in features[prompt.key]["pooler_output"]])
+                    visual = visual_tokens(features[prompt.key]["pooler_output"])
                     embeddings = fill_placeholders(embeddings, places, visual)
                     shared = min(int(places.nonzero().max()) + 1, len(ids) - 1)
                     key = (*prompt.key, ids[:shared].numpy().tobytes())

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import count
 from typing import Any
 
-from huggingface_hub import HfApi
 from tqdm.auto import tqdm
 from transformers import Pipeline
 
@@ -14,7 +13,8 @@ from ..configuration.configuration_v3fusion import KINDS, TASK, V3FusionConfig
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..processing.questions import Question
 from .cascade import consult_team
-from .results import Verdict, result_of
+from .hub_access import upload_ensemble
+from .results import Verdict, result_of, set_floor
 from .runtime import Runtime
 from .seating import bind_members, seat_members
 from .seats import Seat
@@ -137,6 +137,8 @@ class V3FusionPipeline(Pipeline):
         verdicts: dict[Question, Verdict] = {}
         for kind, policy in self._policies(settings).items():
             if asked := [question for question in questions if question.kind == kind]:
+                if kind == "choice" and settings.get("answer_set") is not None:
+                    set_floor(policy, settings["answer_set"])  # refuses it before any member has run
                 answers = consult_team(self.model, kind, self.tracks[kind], policy, self.seats, asked)
                 verdicts.update(zip(asked, answers, strict=True))
         return [verdicts[question] for question in questions]
@@ -156,10 +158,3 @@ class V3FusionPipeline(Pipeline):
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
             return upload_ensemble(folder, repo_id, private, token, **commit)
-
-
-def upload_ensemble(folder: Any, repo_id: str, private: bool | None, token: str | bool | None, **commit: Any) -> Any:
-    api = HfApi(token=token)
-    repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-    ours = ["config.json", "model.safetensors", "README.md", "report.html", "*.py"]
-    return api.upload_folder(repo_id=repo_id, folder_path=folder, allow_patterns=ours, **commit)

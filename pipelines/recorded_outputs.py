@@ -1,4 +1,4 @@
-"""Reads and writes a member's columns in records, and the plain values that users' own members return."""
+"""Reads a member's columns in records, and the plain values that users' own members return."""
 
 import json
 import math

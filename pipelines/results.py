@@ -31,6 +31,8 @@ class Verdict:
 class TeamFailure(ValueError):
     """No member could answer, through no fault of the question."""
 
+    is_outage = True  # to tell by, as a remote copy of this class is another class
+
 
 def failure_of(failed: Mapping[str, Exception]) -> ValueError:
     """For a question that is left without an answer. A member refuses a question with a `ValueError`."""
@@ -79,7 +81,7 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
     if choices is not None:
         result["probabilities"] = values[: len(choices)]
         if coverage is not None:
-            floor = _set_floor(policy, coverage) if verdict.familiar else 0.0
+            floor = set_floor(policy, coverage) if verdict.familiar else 0.0
             result["answer_set"] = [choices[i] for i in verdict.question.offered if values[i] >= floor or i == index]
     return result
 
@@ -92,7 +94,7 @@ def _member_result(opinion: Opinion, choices: tuple[str, ...] | None) -> dict[st
     return {"answer": choices[index], "answer_index": index, "probabilities": probabilities}
 
 
-def _set_floor(policy: Policy, coverage: float) -> float:
+def set_floor(policy: Policy, coverage: float) -> float:
     if not (levels := sorted(level for level in policy.answer_sets if float(level) >= coverage)):
         highest = max(policy.answer_sets, default="none")
         raise ValueError(f"No answer set with coverage {coverage} was calibrated; the highest is {highest}.")

@@ -17,7 +17,7 @@ WEIGHTS = ("model", "revision", "opening", "quantize", "served_as")  # what ceas
 
 
 def seat_members(members: Any, runtime: Runtime, **settings: Any) -> dict[str, Seat]:
-    """Seats from a list, or a mapping by name, of Hub ids, folders, addresses, dicts of settings and objects."""
+    """Seats from a list of Hub ids, folders, dicts of settings and objects; or from those or addresses, by name."""
     if isinstance(members, str) or not len(members):
         raise ValueError(f"`members` is a list of at least one Hub id, folder or member object, not {members!r}.")
     seats: dict[str, Seat] = {}
@@ -36,14 +36,19 @@ def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runti
         before, given = seats[name], _settings_of(member)
         kept = before.spec.to_dict()
         others = {key: value for key, value in kept.items() if key not in WEIGHTS}
+        if given is not None and before.endpoint and not given.keys() & {"model", "revision", "endpoint"}:
+            given = {key: getattr(before.endpoint, key) for key in ENDPOINT_SETTINGS} | {
+                "endpoint": before.endpoint.url,
+                **given,
+            }
         if given is None:
             seats[name] = _seat(member, name, {}, runtime).moved(MemberSpec.from_dict(others), runtime)
         elif "endpoint" in given:
             served = before.spec.served_as or (None if os.path.isabs(before.spec.model or "") else before.spec.model)
             seats[name] = _seat({"model": served, **given, "name": name}, name, kept, runtime)
             seats[name].spec.model = before.spec.model  # so that a saved copy still names what was fitted
-        elif "model" in given:
-            seats[name] = _seat({**given, "name": name}, name, others, runtime)
+        elif given.keys() & {"model", "revision"}:
+            seats[name] = _seat({"model": before.spec.model, **given, "name": name}, name, others, before.runtime)
         else:
             changed = _seat({**given, "name": name}, name, kept, before.runtime)
             seats[name] = before.moved(changed.spec, changed.runtime)

@@ -37,6 +37,11 @@ class Seat:
         return any(source is not None for source in (self._member, self.endpoint, self.spec.model))
 
     @property
+    def can_rate(self) -> bool:
+        """Known without loading it."""
+        return not self.endpoint and (self.spec.model is not None or hasattr(self._member, "rate"))
+
+    @property
     def place(self) -> str:
         """Members in one place take turns. An object of the caller's may name its own, as `device`."""
         if self.endpoint:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch.nn import functional as F
 
-from ..modeling.attention_kernels import STOCK_ATTENTION, use_attention
+from ..modeling.attention_kernels import STOCK_ATTENTION, register_attention
 
+ATTENTION = "leofusion_runs"
 PASS_TOKENS = 512  # in one pass: enough to hide the reading of the weights, few enough to stay in the cache
 # A CPU keeps a compiled kernel for each shape that it meets, so passes come in few lengths.
 LENGTH_MULTIPLE = 16
@@ -60,14 +61,15 @@ def run_attention(
 
 class RunReader:
     def __init__(self, decoder: Any) -> None:
-        use_attention(decoder, "leofusion_runs", run_attention)
+        register_attention(ATTENTION, run_attention)
+        decoder.set_attn_implementation(ATTENTION)
         self.decoder = decoder
         self.groups = decoder.config.num_attention_heads // decoder.config.num_key_value_heads
 
     def read(self, runs: deque[TokenRun]) -> None:
         """Empties `runs`, so that a piece of a long prompt is freed once the next is read. Parents come first."""
         while runs:
-            batch, spans, length = [], [], 0
+            batch, spans, length = list[TokenRun](), [], 0
             while runs and (not batch or length + len(runs[0].embeddings) <= PASS_TOKENS):
                 batch.append(runs.popleft())
                 spans.append(slice(length, length := length + len(batch[-1].embeddings)))

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 
 from ..configuration.member_spec import MemberSpec
-from ..processing.opinions import Opinion
+from ..processing.opinions import Opinion, over_all_choices
 from ..processing.prompts import LONG_ANSWER_TOKENS, prompt_text, wants_long_answer
 from ..processing.questions import Question
 from .answer_position import find_opening, letter_log_probs, letter_tokens, probes
 from .batching_runner import BatchingRunner, takes_encoded_images
 from .generating_runner import GeneratingRunner
 from .image_cache import ImageCache
-from .members import over_all_choices
 from .packing_runner import PackingRunner, can_pack
 from .prompt_encoder import Prompt, PromptEncoder
 from .runtime import Runtime

@@ -40,7 +40,7 @@ def each_or_error(
     caught: type[Exception] = ValueError,
 ) -> list[Any]:
     """`work` on the window's questions. Where it refuses some, halving finds them, and they get the error."""
-    questions = [item for item in window if isinstance(item, Question)]
+    questions = [item for item in window if not isinstance(item, Exception)]
     results: Sequence[Any]
     try:
         results = work(questions) if questions else []
@@ -50,4 +50,4 @@ def each_or_error(
         halves = (each_or_error(work, part, caught) for part in (questions[:half], questions[half:]))
         results = list(chain.from_iterable(halves)) if half else [error]
     remaining = iter(results)
-    return [next(remaining) if isinstance(item, Question) else item for item in window]
+    return [item if isinstance(item, Exception) else next(remaining) for item in window]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import torch
 
+from .questions import Question
+
 
 @dataclass
 class Opinion:
@@ -24,3 +26,10 @@ class Opinion:
     ratings: dict[str, float] = field(default_factory=dict)
     embedding: torch.Tensor | None = None
     error: Exception | None = None
+
+
+def over_all_choices(question: Question, scores: torch.Tensor) -> torch.Tensor:
+    """Log-probabilities `(choices,)` from logits `(offered options,)`."""
+    full = torch.full((len(question.choices or ()),), -torch.inf)
+    full[question.offered] = scores.float().cpu().log_softmax(-1)
+    return full

@@ -114,3 +114,11 @@ def test_records_from_elsewhere_are_never_replaced(tmp_path):
 def test_a_member_cannot_take_a_question_s_column(tmp_path):
     with pytest.raises(ValueError, match="cannot be named 'Answer'"):
         record([Watched("Answer")], questions(tmp_path, 1), tmp_path / "out")
+
+
+def test_a_member_that_gives_plain_text_but_can_rate_is_asked_to(tmp_path):
+    (rater := Watched("rater")).rate = lambda questions, answers: [[-1.5] * len(texts) for texts in answers]
+    rows = [row | {"choices": None, "answer_index": None} for row in questions(tmp_path, 1)]
+    record([rater, Watched("another")], rows, tmp_path / "out")
+    (row,) = stored(tmp_path / "out")
+    assert json.loads(row["rater::ratings"])[row["another"]] == -1.5

@@ -41,8 +41,9 @@ def test_sam_gives_the_stock_features_and_gradients_when_its_window(window, devi
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)
 
 
-def test_a_leo_with_the_fast_towers_still_pickles():
+def test_a_leo_with_the_fast_towers_still_pickles_and_its_config_builds_another():
     model, processor = load(tiny_leo())
+    assert type(model)(model.config).state_dict().keys() == model.state_dict().keys()
     inputs = encode(processor, [user(picture(), "What?")])
     assert torch.equal(pickle.loads(pickle.dumps(model))(**inputs).logits, model(**inputs).logits)
 

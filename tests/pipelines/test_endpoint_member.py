@@ -159,6 +159,19 @@ def test_a_server_that_is_down_is_asked_by_one_scout_until_it_is_back(waits):
     assert len(seen) == 1 + 1 + 6
 
 
+def test_one_question_that_times_out_is_no_outage():
+    over = threading.Event()
+
+    def respond(body):
+        return over.wait(30) and None if "slow" in str(body) else completion("A")
+
+    with mock(respond) as (url, seen):
+        vqa = V3FusionPipeline(members={"far": url}, bind={"far": {"timeout": 2, "retries": 0}})
+        slow, quick = next(vqa.answer_windows([ROW | {"question": "slow"}, ROW]))
+        over.set()
+        assert isinstance(slow, ValueError) and vqa(ROW) == quick and len(seen) == 3
+
+
 def test_binding_an_endpoint_asks_for_the_pinned_model_and_keeps_the_pin():
     with mock(lambda _: completion("A")) as (url, seen):
         before = load_pipeline().seats

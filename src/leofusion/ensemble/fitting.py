@@ -9,7 +9,7 @@ from typing import Any
 from ..configuration.ensemble_card import summary_lines
 from ..data import QuestionTable, read_questions
 from ..outputs import check_output, staged
-from ..pipelines.pipeline_v3fusion import upload_ensemble
+from ..pipelines.hub_access import upload_ensemble
 from ..report.page import write_report
 from .assembling import RECIPES, assemble
 from .member_columns import find_members

@@ -55,8 +55,8 @@ class Recorder:
             ]
 
         wanted = {}
-        for number in range(len(self.table)) if self.journals and not seat.endpoint else ():
-            if (own := self.journals[seat.spec.name].get(number)) and own.get("log_likelihood") is not None:
+        for number in range(len(self.table)) if self.journals and seat.can_rate else ():
+            if "text" in (own := self.journals[seat.spec.name].get(number) or {}):
                 responses = [entry.get("text", "") for other in self.journals.values() if (entry := other.get(number))]
                 if texts := [text for text in answers_to_rate(own["text"], responses) if text not in own["ratings"]]:
                     wanted[number] = texts
@@ -111,10 +111,10 @@ class Recorder:
         for number, row_id, result in results:
             if isinstance(result, str):
                 self.run.fail(number, row_id, result)
-            elif earlier := journal.get(number):
-                entries[number] = earlier | {"ratings": earlier["ratings"] | result["ratings"]}
-            else:
+            elif (earlier := journal.get(number)) is None:
                 entries[number] = result
+            elif result["ratings"]:
+                entries[number] = earlier | {"ratings": earlier["ratings"] | result["ratings"]}
         if len({entry.get("opening") for entry in entries.values()} - {None}) > 1:
             raise ValueError(f"The processes found different openings for {journal.settings['name']!r}; set `opening`.")
         journal.add(entries)

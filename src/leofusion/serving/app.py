@@ -16,7 +16,6 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from ..pipelines.results import TeamFailure
 from .batching import Batcher, Job
 from .completions import Completion, piece_of
 from .guard import Refusal
@@ -119,7 +118,7 @@ async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerato
     try:
         while not isinstance(event := await job.events.get(), Exception):
             yield event
-        status = 503 if isinstance(event, TeamFailure) else 400 if isinstance(event, ValueError) else 500
+        status = 503 if hasattr(event, "is_outage") else 400 if isinstance(event, ValueError) else 500
         raise Refusal(status, str(event))
     finally:
         watcher.cancel()

@@ -1,11 +1,16 @@
 """One thread runs the model, on as many waiting requests at a time as make a good batch."""
 
 import asyncio
+import ctypes
 import logging
+import platform
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
+
+TRIM_SECONDS = 10
 
 logger = logging.getLogger("leofusion")
 
@@ -58,6 +63,7 @@ class Batcher:
                 self._waiting.remove(job)
 
     def _run(self) -> None:
+        trimmed = time.monotonic()
         while jobs := self._next_batch():
             try:
                 jobs[0].work(jobs)
@@ -65,6 +71,10 @@ class Batcher:
                 logger.exception("A batch of requests failed.")
                 for job in jobs:
                     job.send(RuntimeError(f"The model failed with {type(error).__name__}."))
+            # glibc keeps the holes that tensors leave in its heap: about a megabyte for each request.
+            if time.monotonic() > trimmed + TRIM_SECONDS and platform.libc_ver()[0] == "glibc":
+                ctypes.CDLL(None).malloc_trim(0)
+                trimmed = time.monotonic()
 
     def _next_batch(self) -> list[Job]:
         """The oldest job, and the next ones of its kind."""
