@@ -9,7 +9,7 @@ SERVE = ["pydantic>=2.9", "starlette>=1.0", "uvicorn>=0.32"]
 
 setup(
     name="leofusion",
-    version="0.1.0",
+    version="0.2.0",
     description="Answer questions about images with LEO and V3Fusion, through the Hugging Face interfaces",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -65,6 +65,6 @@ setup(
             "transformers[serving]",
             *SERVE,
         ],
-        "dev": ["build", "mypy", "ruff"],
+        "dev": ["build", "mypy", "psutil", "ruff"],
     },
 )
