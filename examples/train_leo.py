@@ -34,7 +34,7 @@ def questions(pictures: range, each: int) -> list[dict]:
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "shapes")
 # The ensemble is fitted on pictures that LEO has not trained on, and scored on yet others.
-to_train, to_fit, to_score = questions(range(24), 4), questions(range(24, 40), 4), questions(range(40, 48), 4)
+to_train, to_fit, to_score = questions(range(120), 4), questions(range(120, 150), 4), questions(range(150, 165), 4)
 
 composed = leofusion.compose(BASE, "facebook/dinov2-small", folder / "composed", max_tiles=1)
 aligned = leofusion.train(composed, to_train[::4], "align", folder / "aligned", batch_size=8)
