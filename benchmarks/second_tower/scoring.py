@@ -29,7 +29,7 @@ class Scored:
     @torch.no_grad()
     def losses(self, rows: list[dict]) -> list[float]:
         """The negative log-likelihood of each row's answer."""
-        collate, losses = Collator.for_leo(self.processor, self.towers.needs_pixels(), True), []
+        collate, losses = Collator.for_leo(self.processor, self.towers.needs_pixels(), True, 8192), []
         for row in rows:
             batch = collate([self.encode(conversation_of(in_smolvlms_words(row)))])
             features = self.towers.model_inputs(batch.pop("images"))

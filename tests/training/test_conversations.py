@@ -29,7 +29,7 @@ def conversation(row):
 
 def batch_of(processor, row, context=8192):
     sample = SampleEncoder(processor, context)(conversation(row))
-    return Collator.for_leo(processor, lambda image: True, sparse_logits=False)([sample])
+    return Collator.for_leo(processor, lambda image: True, sparse_logits=False, context=context)([sample])
 
 
 def supervised(processor, row):

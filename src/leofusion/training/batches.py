@@ -21,6 +21,7 @@ class Collator:
 
     Args:
         needs_pixels: Whether an image has to be decoded, or its features are at hand.
+        context: Padding stops there, as a model may have no position beyond it.
     """
 
     image_processor: Any
@@ -29,18 +30,22 @@ class Collator:
     tokens_per_tile: int
     needs_pixels: Callable[[TiledImage], bool]
     sparse_logits: bool
+    context: int
 
     @classmethod
-    def for_leo(cls, processor: Any, needs_pixels: Callable[[TiledImage], bool], sparse_logits: bool) -> "Collator":
+    def for_leo(
+        cls, processor: Any, needs_pixels: Callable[[TiledImage], bool], sparse_logits: bool, context: int
+    ) -> "Collator":
         """It keeps only what it needs of the processor, as it is copied into each worker."""
         tokens = processor.image_token_id, processor.tokenizer.pad_token_id, processor.image_seq_length
-        return cls(processor.image_processor, *tokens, needs_pixels, sparse_logits)
+        return cls(processor.image_processor, *tokens, needs_pixels, sparse_logits, context)
 
     def __call__(self, places: Sequence[Sample | None]) -> dict[str, Any]:
         # A process that has no row left still makes its pass, since the others wait for its gradients.
         samples = [sample for sample in places if sample] or [Sample([self.pad_token_id] * 2, [False] * 2, [], 2)]
         ids, labels = zip(*map(self._widened, samples), strict=True)
-        batch: dict[str, Any] = {"input_ids": _padded(ids, self.pad_token_id), "labels": _padded(labels, IGNORED)}
+        batch: dict[str, Any] = {"input_ids": self._padded(ids, self.pad_token_id)}
+        batch["labels"] = self._padded(labels, IGNORED)
         batch["shift_labels"] = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
         if self.sparse_logits:
             batch["logits_to_keep"] = batch["shift_labels"] != IGNORED
@@ -58,7 +63,7 @@ class Collator:
         labels = ids.masked_fill(~torch.tensor(sample.supervised), IGNORED)
         return ids.repeat_interleave(repeats), labels.repeat_interleave(repeats)
 
-
-def _padded(rows: Sequence[torch.Tensor], value: int) -> torch.Tensor:
-    batch = pad_sequence(list(rows), batch_first=True, padding_value=value)
-    return torch.nn.functional.pad(batch, (0, -batch.shape[1] % LENGTH_MULTIPLE), value=value)
+    def _padded(self, rows: Sequence[torch.Tensor], value: int) -> torch.Tensor:
+        batch = pad_sequence(list(rows), batch_first=True, padding_value=value)
+        more = min(-batch.shape[1] % LENGTH_MULTIPLE, max(0, self.context - batch.shape[1]))
+        return torch.nn.functional.pad(batch, (0, more), value=value)

@@ -148,7 +148,7 @@ def _run(
         model=make_trainable(model, parts, plan, dtype),
         args=arguments,
         train_dataset=samples,
-        data_collator=Collator.for_leo(processor, towers.needs_pixels(), plan.sparse_logits),
+        data_collator=Collator.for_leo(processor, towers.needs_pixels(), plan.sparse_logits, context),
     )
     trainer.add_callback(SaveEvery(plan.save_minutes, run, trainer.accelerator))
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
