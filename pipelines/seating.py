@@ -42,7 +42,8 @@ def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runti
                 **given,
             }
         if given is None:
-            seats[name] = _seat(member, name, {}, runtime).moved(MemberSpec.from_dict(others), runtime)
+            seats[name] = _seat(member, name, {}, runtime)
+            seats[name].spec = MemberSpec.from_dict(others)
         elif "endpoint" in given:
             served = before.spec.served_as or (None if os.path.isabs(before.spec.model or "") else before.spec.model)
             seats[name] = _seat({"model": served, **given, "name": name}, name, kept, runtime)
@@ -51,7 +52,7 @@ def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runti
             seats[name] = _seat({"model": before.spec.model, **given, "name": name}, name, others, before.runtime)
         else:
             changed = _seat({**given, "name": name}, name, kept, before.runtime)
-            seats[name] = before.moved(changed.spec, changed.runtime)
+            seats[name] = Seat(changed.spec, changed.runtime, before.own_member)
 
 
 def _settings_of(member: Any) -> dict[str, Any] | None:

@@ -28,9 +28,10 @@ class Seat:
         self.spec, self.runtime, self._member, self.endpoint = spec, runtime, member, endpoint
         self.cache = ImageCache()
 
-    def moved(self, spec: MemberSpec, runtime: Runtime) -> "Seat":
-        """The same member under other settings."""
-        return Seat(spec, runtime, self.__getstate__()["_member"], self.endpoint)
+    @property
+    def own_member(self) -> Any:
+        """The caller's object, if that is what sits here. Any other member can be loaded again."""
+        return None if self.spec.model or self.endpoint else self._member
 
     @property
     def can_run(self) -> bool:
@@ -72,7 +73,7 @@ class Seat:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as one for a worker process, loads its own model."""
-        return vars(self) | ({"_member": None} if self.spec.model or self.endpoint else {})
+        return vars(self) | {"_member": self.own_member}
 
     def warm_up(self, questions: Sequence[Question]) -> None:
         """Do now the one-off work that these questions would cause, so that it is not timed as theirs."""

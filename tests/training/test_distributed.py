@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 from accelerate.commands.config.config_args import load_config_from_file
 
+from tests.support.servers import free_port
 from tests.support.tiny_leo import tiny_leo
 from tests.support.tiny_training import EXACT, assert_same_weights, changed_parts, mixed_chats, record, run
 
@@ -57,8 +57,7 @@ def launch(folder, kills):
     """Each process's exit code and output. `kills` maps the runs to make to the update that they die in."""
     paths = {"model": str(tiny_leo()), "data": str(mixed_chats())}
     jobs = [(at, EXACT | SHARED | RUNS[name] | paths | {"out": str(folder / name)}) for name, at in kills.items()]
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "ACCELERATE_USE_CPU": "true"}
     group |= {
         "FSDP_VERSION": "2",

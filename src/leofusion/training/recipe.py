@@ -11,13 +11,14 @@ from typing import Any, get_args, get_origin
 import yaml
 
 from ..configuration.configuration_leo import TOWERS
+from ..configuration.member_spec import QUANTIZATIONS
 
 FORMAT_VERSION = 1
 LEARNING_RATES = {"align": 4e-4, "instruct": 4e-5}
 PRESETS = {path.stem: path for path in Path(__file__).with_name("recipes").glob("*.yaml")}
 CHOICES = {
     "precision": ("auto", "float32", "bfloat16", "float16"),
-    "quantize": (None, "4bit", "8bit"),
+    "quantize": (None, *QUANTIZATIONS),
 }
 LEAST = {
     **dict.fromkeys(("batch_size", "micro_batch_size", "context", "max_steps", "max_tiles", "lora_rank"), 1),
