@@ -91,7 +91,7 @@ class Endpoint:
                 raise ConnectionError("HF_HUB_OFFLINE bars endpoints too; use local_files_only instead") from None
             except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
                 failure = OSError("its endpoint's reply is no chat completion")
-            if attempt == self.retries or wait > LONGEST_WAIT:
+            if attempt >= self.retries or wait > LONGEST_WAIT:
                 break
             time.sleep(wait)
         raise failure

@@ -142,6 +142,13 @@ def test_retries_are_bounded_and_the_error_names_the_cause(waits, reply, request
     assert len(seen) == requests
 
 
+def test_a_fraction_of_retries_is_a_bound_too(waits):
+    replies = [(500, {}, {})] * 4
+    with mock(lambda _: replies.pop() if replies else completion("A")) as (url, seen), pytest.raises(ValueError):
+        remote(url, retries=1.5)(ROW)
+    assert len(seen) == 3
+
+
 def test_a_silent_server_costs_one_time_out_and_not_one_for_each_question():
     over = threading.Event()
     with mock(lambda _: over.wait(30) and None) as (url, seen):
