@@ -9,7 +9,7 @@ from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT
 
 from .self_contained import SelfContained
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TOWERS = ("first", "second")
 FUSIONS = ("interleave", "sequence", "channel")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from .member_spec import MemberSpec
+from .member_spec import MemberSpec, from_format_1
 from .self_contained import SelfContained
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TASK = "v3fusion-vqa"
 KINDS = ("choice", "open")
 UNFITTED_HEADS = {"choice": "mean", "open": "consensus"}
@@ -62,11 +62,11 @@ class Track:
     metric: str | None = None
 
     @classmethod
-    def unfitted(cls, kind: str, team: list[str]) -> "Track":
+    def unfitted(cls, kind: str, team: list[str]) -> Track:
         return cls(team, [{"kind": UNFITTED_HEADS[kind]}], [Policy([None] * (len(team) - 1), len(team))])
 
     @classmethod
-    def from_dict(cls, track: dict[str, Any]) -> "Track":
+    def from_dict(cls, track: dict[str, Any]) -> Track:
         return cls(**{**track, "policies": [Policy(**policy) for policy in track["policies"]]})
 
     def to_dict(self) -> dict[str, Any]:
@@ -107,6 +107,9 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
                 "upgrade leofusion."
             )
         self.members, self.tracks, self.manifest = self.members or [], self.tracks or {}, self.manifest or {}
+        if self.format_version == 1:
+            self.members = list(map(from_format_1, self.members))
+        self.format_version = FORMAT_VERSION
         # Where the package is installed, `pipeline` must find its class, not ask to run the checkpoint's copy.
         kwargs.pop("custom_pipelines", None)
         super().__post_init__(**kwargs)

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-SCORINGS = ("letters", "options")
+SCORINGS = ("auto", "letters", "options")
 QUANTIZATIONS = ("4bit", "8bit")
+RESOLUTIONS = ("auto", "processor", "native")
 
 
 @dataclass
@@ -14,19 +15,22 @@ class MemberSpec:
         name: The member's key in results, and its column in records.
         model: A Hub id or a folder; `None` for a member that can only be replayed until it is bound.
         revision: The Hub commit that the member is pinned to.
-        scoring: Score each option's letter in one pass ("letters"), or its whole text ("options").
+        scoring: Score each option's letter in one pass ("letters"), or its whole text ("options"). "auto" is by
+            letters where the options are few.
         opening: What the model writes before an option's letter; found by probing when `None`.
         choice_tiles, open_tiles: Most tiles an image for each kind of question; `None` for the model's own limit.
         max_new_tokens: Longest answer to a question that asks for a short one.
         recorded_as: Whether its recorded scores were "probabilities" or "logits", where they came from a file.
         quantize: Hold the language model in "4bit" or "8bit".
         served_as: The model's name at the endpoint that ran it. The address is the caller's to give, each time.
+        resolution: "processor" is what the model's own processor gives. "auto" is that too, but enlarges a small
+            picture less for SmolVLM. "native" gives no more tiles than the pixels fill.
     """
 
     name: str
     model: str | None = None
     revision: str | None = None
-    scoring: str = "letters"
+    scoring: str = "auto"
     opening: str | None = None
     choice_tiles: int | None = None
     open_tiles: int | None = None
@@ -34,12 +38,15 @@ class MemberSpec:
     recorded_as: str | None = None
     quantize: str | None = None
     served_as: str | None = None
+    resolution: str = "auto"
 
     def __post_init__(self) -> None:
         if self.scoring not in SCORINGS:
             raise ValueError(f"Member {self.name!r}: scoring is one of {SCORINGS}, not {self.scoring!r}.")
         if self.quantize not in (None, *QUANTIZATIONS):
             raise ValueError(f"Member {self.name!r}: quantize is one of {QUANTIZATIONS}, not {self.quantize!r}.")
+        if self.resolution not in RESOLUTIONS:
+            raise ValueError(f"Member {self.name!r}: resolution is one of {RESOLUTIONS}, not {self.resolution!r}.")
         if "://" in (self.model or ""):
             raise ValueError(f"Member {self.name!r}: its model is an address. Only the caller can bind an endpoint.")
         for setting in ("choice_tiles", "open_tiles", "max_new_tokens"):
@@ -47,7 +54,7 @@ class MemberSpec:
                 raise ValueError(f"Member {self.name!r}: {setting} must be at least 1, not {value!r}.")
 
     @classmethod
-    def from_dict(cls, settings: dict[str, Any]) -> "MemberSpec":
+    def from_dict(cls, settings: dict[str, Any]) -> MemberSpec:
         if unknown := settings.keys() - {field.name for field in fields(cls)}:
             raise ValueError(f"Member {settings.get('name')!r} has unknown settings: {', '.join(sorted(unknown))}.")
         return cls(**settings)
@@ -55,3 +62,8 @@ class MemberSpec:
     def to_dict(self) -> dict[str, Any]:
         """What few members have is left out where it is not set."""
         return {key: value for key, value in asdict(self).items() if value or key not in ("quantize", "served_as")}
+
+
+def from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """A member as format 1 stored it, which had one resolution and so named none."""
+    return {"resolution": "native", **settings}

@@ -17,7 +17,7 @@ from ..processing.text_keys import text_key
 from .heads import Opinions
 
 QUESTION_WORDS = 8
-SAID, WHOLE = 0, 1  # positions in `by_member`
+SAID, WHOLE, LOG_WORDS = 0, 1, 11  # positions in `by_member`
 RATED = slice(14, 16)
 
 
@@ -42,7 +42,7 @@ class AnswerEvidence:
     lexical_keys: torch.Tensor
 
     @classmethod
-    def gather(cls, questions: Sequence[Question], opinions: Opinions) -> "AnswerEvidence":
+    def gather(cls, questions: Sequence[Question], opinions: Opinions) -> AnswerEvidence:
         forms, columns = [], []
         for question, row in zip(questions, zip(*opinions, strict=True), strict=True):
             found = list(dict.fromkeys(form for o in row for form in read_response(o.text or "").mentions))

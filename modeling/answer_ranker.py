@@ -1,5 +1,6 @@
 """The light head for open questions: a small network that ranks the candidates in the members' responses."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,11 +8,16 @@ from torch.nn.functional import dropout, linear, pad
 from torch.nn.utils.rnn import pad_sequence
 
 from ..processing.candidates import read_response
-from ..processing.prompts import wants_long_answer
 from ..processing.questions import Question
-from .answer_evidence import QUESTION_WORDS, RATED, SAID, WHOLE, AnswerEvidence
+from ..processing.text_keys import text_key
+from .answer_evidence import LOG_WORDS, QUESTION_WORDS, RATED, SAID, WHOLE, AnswerEvidence
 from .consensus import answer_uncertainty
 from .heads import Head, Opinions, Ranking, look_up
+
+SHORTEST_SENTENCE = 6  # words
+# Words before a span that make it mean something else, as `AnswerEvidence.neighbour_keys` holds them.
+QUALIFIERS = ("not", "no", "never", "without", "don't", "doesn't", "isn't", "aren't", "can't", "cannot", "than")
+QUALIFIER_KEYS = torch.tensor([text_key(f"<{word}") for word in QUALIFIERS], device="cpu")
 
 
 def count_features(
@@ -40,6 +46,22 @@ def row_max(values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     index = rows.reshape(-1, *[1] * (values.ndim - 1)).expand_as(values)
     pooled = values.new_zeros(int(rows[-1]) + 1, *values.shape[1:])
     return pooled.scatter_reduce(0, index, values, "amax", include_self=False)[rows]
+
+
+def may_answer(evidence: AnswerEvidence, heard: Sequence[int], is_whole_team: bool) -> torch.Tensor:
+    """`(candidates,)` whether each may be the answer once the members at the positions `heard` have replied.
+
+    A reply that most of them gave is not cut: "table tennis" is no "tennis", whatever the fitted labels prefer.
+    Only a team of one has its sentences cut, since nobody could confirm them. No span drops a "not" or a "than".
+    """
+    said, whole, words = (evidence.by_member[:, heard, entry] for entry in (SAID, WHOLE, LOG_WORDS))
+    is_majority = whole.sum(1, keepdim=True) > len(heard) / 2
+    in_majority = row_max(whole * is_majority, evidence.rows)
+    if is_whole_team and len(heard) == 1:
+        in_majority = in_majority * (words < math.log1p(SHORTEST_SENTENCE - 0.5) / 2)
+    is_qualified = torch.isin(evidence.neighbour_keys[:, heard, 0], QUALIFIER_KEYS)
+    is_fair_cut = ~(said * in_majority).any(1) & (said * ~is_qualified).any(1)
+    return (whole.any(1) | is_fair_cut) & torch.from_numpy(evidence.forms != "")
 
 
 class AnswerRanker(Head):
@@ -72,7 +94,7 @@ class AnswerRanker(Head):
         by_member = pad(by_member, (0, 0, 0, self.settings["members"] - len(opinions)))
         scale, shift = self.tensors["rescale"][len(opinions) - 1]
         values = (self.logits(own, by_member, evidence.rows) * scale + shift).sigmoid()
-        values *= torch.tensor(evidence.forms != "")
+        values *= may_answer(evidence, list(range(len(opinions))), is_whole_team=self.settings["members"] == 1)
         sizes = evidence.rows.bincount().tolist()
         # Each member's own answer is the best candidate that it said.
         said = pad_sequence(((values + 1)[:, None] * evidence.by_member[..., SAID]).split(sizes), True).argmax(1)
@@ -84,8 +106,7 @@ class AnswerRanker(Head):
         padded = pad_sequence(values.split(sizes), batch_first=True)
         best = min(self.settings["best"], len(opinions) - 1)
         rectified = torch.zeros_like(padded).scatter(1, said[:, best, None], padded.gather(1, said[:, best, None]))
-        supported = [self.settings["long_answers"] or not wants_long_answer(question) for question in questions]
-        return Ranking(padded, texts, torch.tensor(uncertainty), rectified, torch.tensor(supported))
+        return Ranking(padded, texts, torch.tensor(uncertainty), rectified, self.was_fitted_for(questions))
 
 
 def as_written(forms: Sequence[str], responses: Sequence[str]) -> list[str]:

@@ -13,8 +13,7 @@ STOCK_ATTENTION = AttentionInterface()["sdpa"]
 
 
 def cpu_has(feature: str) -> bool:
-    """False too on a PyTorch that cannot tell."""
-    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get(feature))
+    return bool(torch.cpu.get_capabilities().get(feature))
 
 
 def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

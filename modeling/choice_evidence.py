@@ -34,7 +34,7 @@ class ChoiceEvidence:
     embeddings: list[torch.Tensor | None]
 
     @classmethod
-    def gather(cls, questions: Sequence[Question], opinions: Opinions) -> "ChoiceEvidence":
+    def gather(cls, questions: Sequence[Question], opinions: Opinions) -> ChoiceEvidence:
         scores = torch.stack([pad_sequence([_scores(o) for o in member], True) for member in opinions], dim=1)
         width = scores.shape[2]
         keys = torch.tensor([[*map(option_key, q.choices or ()), *[0] * width][:width] for q in questions])
@@ -44,7 +44,7 @@ class ChoiceEvidence:
         log_probs = scores.clamp(min=LOG_FLOOR) * (keys != 0)[:, None]
         return cls(log_probs, keys != 0, keys, torch.nn.functional.normalize(words), list(map(embeddings_of, opinions)))
 
-    def take(self, rows: Any = slice(None), members: Sequence[int] | None = None) -> "ChoiceEvidence":
+    def take(self, rows: Any = slice(None), members: Sequence[int] | None = None) -> ChoiceEvidence:
         members = list(range(len(self.embeddings)) if members is None else members)
         embeddings = [None if (table := self.embeddings[member]) is None else table[rows] for member in members]
         log_probs = self.log_probs[:, members][rows]

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from ..processing.answer_text import normalize_answer
+from ..processing.answer_text import normalize_answer, yes_or_no
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
 from .heads import Head, Opinions, Ranking
 from .uncertainty import mutual_information
+
+
+def gist(answer: str) -> str:
+    """ "Yes, there is a bus" agrees with "Yes", not with "No, there is no bus"."""
+    return yes_or_no(answer) or normalize_answer(answer)
 
 
 def overlap(first: Counter[str], second: Counter[str]) -> float:
@@ -23,7 +28,7 @@ def answer_uncertainty(opinions: Sequence[Opinion], answers: Sequence[str]) -> f
 
     A member that rated the others' responses spreads its probability by them; any other is sure of its own.
     """
-    forms = [normalize_answer(answer) for answer in answers]
+    forms = list(map(gist, answers))
     distinct = list(dict.fromkeys(forms))
     logits = torch.full((len(opinions), len(distinct)), -torch.inf)
     for member, opinion in enumerate(opinions):
@@ -44,7 +49,7 @@ class ConsensusHead(Head):
             uncertainty.append(answer_uncertainty(row, responses))
             if all(opinion.log_likelihood is not None for opinion in row):
                 responses = [o.text or "" for o in sorted(row, key=lambda o: -(o.log_likelihood or 0))]
-            bags = [Counter(normalize_answer(text).split()) for text in responses]
+            bags = [Counter(gist(text).split()) for text in responses]
             texts.append(responses)
             values.append(torch.tensor([sum(overlap(bag, other) for other in bags) / len(bags) for bag in bags]))
         padded = pad_sequence(values, batch_first=True)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from ..processing.answer_length import answer_length, request_key
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
 
@@ -31,7 +32,7 @@ class Ranking:
     rectified: torch.Tensor
     supported: torch.Tensor
 
-    def rectify(self, threshold: float | None) -> "Ranking":
+    def rectify(self, threshold: float | None) -> Ranking:
         if threshold is not None:
             self.values = torch.where(self.uncertainty[:, None] > threshold, self.rectified, self.values)
         return self
@@ -65,6 +66,22 @@ class Head(Fitted):
     def uses_ratings(self) -> bool:
         """Whether members are to rate each other's responses first."""
         return bool(self.settings.get("ratings"))
+
+    def was_fitted_for(self, questions: Sequence[Question]) -> torch.Tensor:
+        """`(rows,)` for open questions. A head that learned to give short answers would clip any other request's."""
+        known = set(self.tensors["request_keys"].tolist()) if "request_keys" in self.tensors else set()
+
+        def is_supported(question: Question) -> bool:
+            length = answer_length(question)
+            return length == "short" or (length == "unknown" and request_key(question) in known)
+
+        return torch.tensor([self.settings["long_answers"] or is_supported(question) for question in questions])
+
+    def keep_requests(self, questions: Sequence[Question]) -> None:
+        """Note how the fitted questions of unknown length begin."""
+        keys = sorted({request_key(question) for question in questions if answer_length(question) == "unknown"})
+        if keys:
+            self.tensors["request_keys"] = nn.Parameter(torch.tensor(keys), requires_grad=False)
 
     def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
         raise NotImplementedError

@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from ..processing.answer_text import parse_choice
-from ..processing.prompts import prompt_text, wants_long_answer
+from ..processing.answer_text import normalize_answer, parse_choice
+from ..processing.prompts import prompt_text
 from ..processing.questions import Question
 from .choice_evidence import ChoiceEvidence
 from .consensus import answer_uncertainty
@@ -104,8 +104,14 @@ class LedHead(Head):
         texts = [[text, row[self.settings["best"]].text or ""] for (text, _), row in zip(written, rows, strict=True)]
         values = torch.tensor([[max(probability, 1e-6), 0.0] for _, probability in written])
         uncertainty = torch.tensor([answer_uncertainty(row, [o.text or "" for o in row]) for row in rows])
-        supported = [self.settings["long_answers"] or not wants_long_answer(question) for question in questions]
-        return Ranking(values, texts, uncertainty, values.flip(1), torch.tensor(supported))
+        supported = self.was_fitted_for(questions)
+        for number, row in enumerate(rows):
+            forms = {normalize_answer(opinion.text or "") for opinion in row}
+            if len(row) > 1 and len(forms) == 1 and normalize_answer(texts[number][0]) not in forms:
+                # What every member said stands. The head's probability was of other words.
+                texts[number][0] = texts[number][1]
+                supported[number] = False
+        return Ranking(values, texts, uncertainty, values.flip(1), supported)
 
     @staticmethod
     def _over_options(questions: Sequence[Question], opinions: Opinions, written: list[tuple[str, float]]) -> Ranking:

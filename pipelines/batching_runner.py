@@ -1,5 +1,6 @@
 """For most models: images encoded once, prompts batched by length, and one prefix shared by many continuations."""
 
+import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,8 @@ from .prompt_encoder import Prompt
 from .runtime import Runtime
 
 CPU_TOKENS, ACCELERATOR_TOKENS = 2048, 16384  # a batch's prompts, padding included
-CONTINUATIONS = 16  # each holds its own copy of the prefix's cache
+# These towers join a batch's patches into one sequence, under a mask that grows with the square of its length.
+ONE_SEQUENCE_TOWERS = ("pixtral",)
 
 
 def takes_encoded_images(model: Any) -> bool:
@@ -55,20 +57,15 @@ class BatchingRunner(GeneratingRunner):
             yield positions, {**inputs, "mm_encoder_outputs": {"image": outputs}}, embeddings
 
     def _force_each(self, inputs: dict[str, Any], continuations: Sequence[list[int]]) -> Iterator[torch.Tensor]:
-        chunks = (continuations[i : i + CONTINUATIONS] for i in range(0, len(continuations), CONTINUATIONS))
-        return chain.from_iterable(self._fan_out(inputs, chunk) for chunk in chunks)
-
-    def _fan_out(self, inputs: dict[str, Any], continuations: Sequence[list[int]]) -> list[torch.Tensor]:
+        """One after another, so that there is never more than one copy of the prefix's cache."""
         prefix = self.generate(inputs, max_new_tokens=1, output_logits=True, cache_implementation="dynamic")
-        device = self.model.device
-        prefix.cache.reorder_cache(torch.zeros(len(continuations), dtype=torch.long, device=device))
-        # Padded on the right, where causal attention hides it without a mask.
-        rows = [torch.tensor(tokens or [self.pad_token], device=device) for tokens in continuations]
-        logits = self.model(input_ids=pad_sequence(rows, True, self.pad_token), cache=prefix.cache).logits
-        return [
-            torch.cat([prefix.logits[0], row[: len(tokens)].float()])
-            for row, tokens in zip(logits, continuations, strict=True)
-        ]
+        for tokens in continuations:
+            if not tokens:
+                yield prefix.logits[0]
+                continue
+            forced = torch.tensor([tokens], device=self.model.device)
+            logits = self.model(input_ids=forced, cache=copy.deepcopy(prefix.cache)).logits
+            yield torch.cat([prefix.logits[0], logits[0].float()])
 
     def _encode(self, prompts: Sequence[Prompt]) -> dict[Any, dict[str, Any]]:
         """Projected visual tokens by prompt key. On a CPU, more images a call only cost memory."""
@@ -78,7 +75,8 @@ class BatchingRunner(GeneratingRunner):
             alike[len(prompt.key), *(getattr(value, "shape", id(value)) for value in prompt.vision.values())].append(
                 prompt
             )
-        step = 1 if self.on_cpu else self.runtime.batch_size
+        tower = getattr(getattr(self.model.config, "vision_config", None), "model_type", None)
+        step = 1 if self.on_cpu or tower in ONE_SEQUENCE_TOWERS else self.runtime.batch_size
         for batch in (group[i : i + step] for group in alike.values() for i in range(0, len(group), step)):
             names = batch[0].vision.keys() & self.encoder_inputs
             inputs = self.on_device({name: _joined([prompt.vision[name] for prompt in batch]) for name in names})

@@ -10,7 +10,7 @@ from ..configuration.member_spec import MemberSpec
 from ..processing.opinions import Opinion, over_all_choices
 from ..processing.plain_text import PlainText
 from ..processing.questions import Question
-from ..processing.tile_budget import within_budget
+from ..processing.tile_budget import not_a_sliver
 from .generating_runner import GreedyLikelihood
 from .image_cache import ImageCache
 
@@ -45,8 +45,9 @@ class BlipMember:
                 max_new_tokens=self.spec.max_new_tokens,
                 logits_processor=[likelihood],
             )
-            text = self.tokenizer.decode(tokens[0, 1:], skip_special_tokens=True)
-            opinions.append(Opinion(text=text, log_likelihood=float(sum(likelihood.steps)), embedding=embedding))
+            written, steps = likelihood.written(tokens)
+            text = self.tokenizer.decode(written[0], skip_special_tokens=True)
+            opinions.append(Opinion(text=text, log_likelihood=steps.sum().item(), embedding=embedding))
         return opinions
 
     @torch.no_grad()
@@ -60,7 +61,7 @@ class BlipMember:
         key = tuple(question.picture_keys)
         if (patches := self.cache.get(key)) is None:
             pictures = question.pictures or [Image.new("RGB", (32, 32), "white")]  # BLIP cannot run without one
-            pictures, _ = within_budget(self.processor.image_processor, pictures, None)
+            pictures = list(map(not_a_sliver, pictures))
             pixels = self.processor(images=pictures, return_tensors="pt").to(self.model.device, self.model.dtype)
             patches = self.model.vision_model(**pixels).last_hidden_state.flatten(0, 1)[None]
             self.cache.put(key, patches)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,7 +18,6 @@ from ..processing.questions import Question
 from .results import Verdict
 from .seats import Seat
 
-T = TypeVar("T")
 Turns = Mapping[str, Lock]  # by place
 Heard = Mapping[Question, dict[str, Opinion]]
 
@@ -52,14 +51,14 @@ def consult_team(
     return list(chain.from_iterable(verdicts))
 
 
-def _at_once(work: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+def _at_once[T](work: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
     if min(threads, len(items)) == 1:
         return list(map(work, items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
 
 
-def _each_seat(work: Callable[[Seat], T], seats: Sequence[Seat], turns: Turns) -> list[T]:
+def _each_seat[T](work: Callable[[Seat], T], seats: Sequence[Seat], turns: Turns) -> list[T]:
     def in_turn(seat: Seat) -> T:
         with turns[seat.place]:
             return work(seat)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from itertools import count
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlsplit, urlunsplit
 
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError, InferenceTimeoutError, OfflineModeIsEnabled
@@ -20,6 +20,10 @@ NO_KEY = "no-key"
 PASSING = (408, 429, 500, 502, 503, 504)
 REFUSED_INPUT = (400, 413, 422)
 FIRST_WAIT, LONGEST_WAIT = 0.5, 60  # seconds
+
+
+class RefusedRequest(ValueError):
+    """The server will not take this request."""
 
 
 @dataclass(frozen=True)
@@ -60,27 +64,37 @@ class Endpoint:
             raise ValueError("The environment variable that api_key_env names is not set.")
         return key
 
-    def complete(self, model: str, messages: Sequence[Mapping[str, Any]], max_tokens: int) -> Any:
-        """The greedy completion's first choice.
+    @property
+    def completions_url(self) -> str:
+        """A base address with a path of its own, such as Gemini's, is taken as it is, as OpenAI's client takes it."""
+        address = urlsplit(self.url)
+        base = address.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
+        return urlunsplit(address._replace(path=f"{base}/chat/completions"))
 
-        Raises `ValueError` if the server refuses this input, and `OSError` for any other failure: `ConnectionError`
+    def complete(self, model: str, messages: Sequence[Mapping[str, Any]], fields: Mapping[str, Any]) -> Any:
+        """The completion, with at least one choice. `fields` are the rest of the request.
+
+        Raises `RefusedRequest` if the server refuses this input, and `OSError` for any other failure: `ConnectionError`
         where the next request would fare no better. No message holds the address or the key.
         """
-        key, wanted = self.key(), {"logprobs": True, "top_logprobs": self.top_logprobs} if self.top_logprobs else {}
-        client: Any = InferenceClient(base_url=self.url, api_key=key, timeout=self.timeout)
+        key = self.key()
+        client: Any = InferenceClient(base_url=self.completions_url, api_key=key, timeout=self.timeout)
         for attempt in count():
             wait = FIRST_WAIT * 2**attempt * random.uniform(0.75, 1.25)
             failure: OSError
             try:
-                reply = client.chat_completion(messages, model=model, max_tokens=max_tokens, temperature=0, **wanted)
-                return reply.choices[0]
+                reply = client.chat_completion(messages, model=model, extra_body=dict(fields))
+                if reply.choices[0].message is None:
+                    raise LookupError
+                return reply
             except HfHubHTTPError as error:
-                status, said = error.response.status_code, self._without_secrets(str(error.server_message or ""), key)
+                status, said = error.response.status_code, self._without_secrets(_message_of(error), key)
                 reason = f"its endpoint answered {status} {said}".strip()
-                if wanted and status in REFUSED_INPUT and "logprob" in said.lower():
-                    raise ConnectionError(f"{reason}; lower top_logprobs, or set it to 0") from None
+                # OpenAI answers 403 where a model may not give log-probabilities.
+                if status in REFUSED_INPUT or (status == 403 and "logprob" in said.lower()):
+                    raise RefusedRequest(reason) from None
                 if status not in PASSING:
-                    raise (ValueError if status in REFUSED_INPUT else ConnectionError)(reason) from None
+                    raise ConnectionError(reason) from None
                 failure = OSError(reason) if status == 500 else ConnectionError(reason)
                 wait = max(wait, retry_after(error.response.headers.get("Retry-After", "")))
             except InferenceTimeoutError:
@@ -89,7 +103,7 @@ class Endpoint:
                 failure = ConnectionError(f"its endpoint is out of reach ({type(error).__name__})")
             except OfflineModeIsEnabled:
                 raise ConnectionError("HF_HUB_OFFLINE bars endpoints too; use local_files_only instead") from None
-            except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            except ValueError, TypeError, LookupError, AttributeError, RecursionError:
                 failure = OSError("its endpoint's reply is no chat completion")
             if attempt >= self.retries or wait > LONGEST_WAIT:
                 break
@@ -100,6 +114,10 @@ class Endpoint:
         """A server may repeat them, and its words end up in results."""
         host = re.escape(urlsplit(self.url).hostname or "")
         return " ".join(re.sub(rf"{re.escape(key)}|\w+://\S+|\b{host}\b(:\d+)?", "***", message[:2000]).split())[:300]
+
+
+def _message_of(error: HfHubHTTPError) -> str:
+    return str(error.server_message or error.response.text)
 
 
 def retry_after(header: str) -> float:

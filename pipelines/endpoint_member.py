@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from string import ascii_uppercase as LETTERS
 from threading import Thread
 from typing import Any
@@ -17,15 +18,18 @@ from ..configuration.member_spec import MemberSpec
 from ..processing.answer_text import parse_choice
 from ..processing.opinions import Opinion, over_all_choices
 from ..processing.plain_text import split_markup
-from ..processing.prompts import LONG_ANSWER_TOKENS, bind_images, prompt_text, wants_long_answer
+from ..processing.prompts import bind_images, choice_scoring, prompt_text, token_limit
 from ..processing.questions import Question
+from ..processing.replies import THOUGHT_END, final_answer
 from ..processing.tile_budget import shrunk
 from .endpoint import Endpoint
+from .endpoint_dialect import Dialect, ran_out
 from .recorded_outputs import named_probabilities
 
 MOST_TILES = 20  # 4 megapixels, where the member sets no limit: servers refuse very large requests
 LEAST_PROBABILITY = 1e-9
 SCOUT_SECONDS = 30
+LONGEST_END_TOKEN = 24  # characters; some servers list it among the tokens
 LETTER_TOKEN = re.compile(r"[\s(\[*\"'`▁Ġ]*([A-Z])[\s)\].:*\"'`]*")
 
 
@@ -33,6 +37,7 @@ class EndpointMember:
     def __init__(self, spec: MemberSpec, endpoint: Endpoint) -> None:
         endpoint.key()  # a missing key is the caller's to mend, and no failure to pool around
         self.spec, self.endpoint = spec, endpoint
+        self.dialect = Dialect(endpoint, spec.served_as or "")
         self._outage: Exception | None = None
         self._scout: Thread | None = None
         self._answered = 0
@@ -68,24 +73,24 @@ class EndpointMember:
 
     def _score(self, question: Question) -> Opinion:
         options = question.options
-        lettered = self.spec.scoring == "letters" and len(options) <= len(LETTERS)
-        text, tokens = self._complete(
-            question, prompt_text(question, lettered), self.spec.choice_tiles, self.spec.max_new_tokens
-        )
+        # A server cannot score texts, so it is always shown the options.
+        scoring = choice_scoring(question, "options" if self.spec.scoring == "options" else "letters")
+        prompt = prompt_text(question, scoring)
+        text, tokens = self._complete(question, prompt, self.spec.choice_tiles, self.spec.max_new_tokens)
         if (named := parse_choice(text, options)) is None:
             raise OSError(f"its response names no option: {text[:100]!r}")
         probabilities = named_probabilities(named, len(options))
-        if lettered and (token := _deciding_token(tokens, LETTERS[named], options)):
+        if scoring == "letters" and (token := _deciding_token(tokens, LETTERS[named], options)):
             listed = [(entry.token, entry.logprob) for entry in token.top_logprobs]
             listed += [] if token.token in dict(listed) else [(token.token, token.logprob)]
             probabilities = letter_probabilities(listed, len(options))
         return Opinion(over_all_choices(question, torch.tensor(probabilities).log()))
 
     def _answer(self, question: Question) -> Opinion:
-        length = LONG_ANSWER_TOKENS if wants_long_answer(question) else self.spec.max_new_tokens
+        length = token_limit(question, self.spec.max_new_tokens)
         text, tokens = self._complete(question, prompt_text(question), self.spec.open_tiles, length)
         likelihood = sum(math.nan if token.logprob is None else token.logprob for token in tokens)
-        return Opinion(text=text.strip(), log_likelihood=likelihood if tokens and math.isfinite(likelihood) else None)
+        return Opinion(text=text, log_likelihood=likelihood if tokens and math.isfinite(likelihood) else None)
 
     def _complete(self, question: Question, prompt: str, max_tiles: int | None, length: int) -> tuple[str, list[Any]]:
         content = [
@@ -94,10 +99,21 @@ class EndpointMember:
             else {"type": "image_url", "image_url": {"url": data_url(question.pictures[part], max_tiles)}}
             for part in bind_images(prompt, len(question.pictures))
         ]
-        choice = self.endpoint.complete(self.spec.served_as or "", [{"role": "user", "content": content}], length)
-        if not isinstance(text := getattr(choice.message, "content", None), str):
-            raise OSError("its endpoint's reply holds no text")
-        return text, list(getattr(choice.logprobs, "content", None) or ())
+        choice = self.dialect.complete([{"role": "user", "content": content}], length)
+        text = choice.message.content
+        if not isinstance(text, str) or not final_answer(text):
+            raise OSError("its endpoint's reply holds no text" + (": it ran out of tokens" * ran_out(choice)))
+        return final_answer(text), _after_thoughts(list(getattr(choice.logprobs, "content", None) or ()), text)
+
+
+def _after_thoughts(tokens: list[Any], text: str) -> list[Any]:
+    """Servers list the thoughts' tokens too, even those that keep the thoughts out of the text."""
+    spelt = "".join(token.token for token in tokens)
+    ends = [match.end() for match in THOUGHT_END.finditer(spelt)]
+    hidden = spelt.rfind(text.strip()) if len(spelt.strip()) > len(text) + LONGEST_END_TOKEN else 0
+    starts = accumulate((len(token.token) for token in tokens), initial=0)
+    first = max([hidden, *ends])
+    return [token for token, start in zip(tokens, starts, strict=False) if start + len(token.token) > first]
 
 
 def data_url(picture: Image.Image, max_tiles: int | None) -> str:

@@ -14,8 +14,19 @@ class GreedyLikelihood(LogitsProcessor):
 
     def __init__(self) -> None:
         self.steps: list[torch.Tensor] = []
+        self.prompt_length = 0
+
+    def written(self, sequences: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """`(rows, steps)` new tokens and their log-probabilities.
+
+        On MPS, and compiled on CUDA, `generate` takes a step too many and then drops it from `sequences`.
+        """
+        tokens = sequences[:, self.prompt_length :]
+        return tokens, torch.stack(self.steps[: tokens.shape[1]], dim=1)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if not self.steps:
+            self.prompt_length = input_ids.shape[1]
         self.steps.append(scores.amax(-1) - scores.logsumexp(-1))
         return scores
 
@@ -51,8 +62,8 @@ class GeneratingRunner:
         for positions, inputs, embeddings in self.batches(prompts):
             likelihood = GreedyLikelihood()
             sequences = self.generate(inputs, max_new_tokens=limit, logits_processor=[likelihood]).sequences
-            steps = torch.stack(likelihood.steps, dim=1)
-            for row, tokens in enumerate(sequences[:, -steps.shape[1] :].tolist()):
+            written, steps = likelihood.written(sequences)
+            for row, tokens in enumerate(written.tolist()):
                 length = next((i for i, token in enumerate(tokens) if token in self.end_tokens), len(tokens))
                 yield positions[row], tokens[:length], steps[row, : length + 1].sum().item(), embeddings[row]
 

@@ -10,6 +10,7 @@ from typing import Any
 from huggingface_hub import HfApi, cached_assets_path, is_offline_mode, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 from huggingface_hub.utils import httpx
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from ..configuration.member_spec import MemberSpec
 from .runtime import Runtime
@@ -20,8 +21,8 @@ def pin(spec: MemberSpec, runtime: Runtime) -> None:
     if spec.model is None:
         return
     if os.path.isdir(spec.model):
-        if not os.path.isfile(os.path.join(spec.model, "config.json")):
-            raise ValueError(f"Unknown member {spec.name!r}: the folder has no config.json.")
+        if not any(os.path.isfile(os.path.join(spec.model, name)) for name in (CONFIG_NAME, ADAPTER_CONFIG_NAME)):
+            raise ValueError(f"Unknown member {spec.name!r}: the folder has no {CONFIG_NAME} or {ADAPTER_CONFIG_NAME}.")
         spec.model = os.path.abspath(spec.model)
         return
     try:
@@ -83,6 +84,6 @@ def _hub_is_out_of_reach(spec: MemberSpec, runtime: Runtime) -> bool:
         HfApi(token=runtime.token).model_info(spec.model or "", revision=spec.revision, timeout=10)
     except HfHubHTTPError:  # it answered, and loading will say what
         return False
-    except (httpx.TransportError, OfflineModeIsEnabled):
+    except httpx.TransportError, OfflineModeIsEnabled:
         return True
     return False

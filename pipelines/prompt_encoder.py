@@ -1,6 +1,8 @@
 """Turns a question into a VLM's inputs, in its own chat format."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -14,6 +16,8 @@ from ..processing.questions import Question
 from ..processing.tile_budget import within_budget
 
 PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
+# The variables by which chat templates turn thinking off.
+THINKING_SWITCH = re.compile(r"(?<![\w.'\"</])(enable_thinking|thinking(?= is defined| ?-?%}))")
 Turns = Sequence[tuple[str, Sequence[str | int]]]  # each role with its text and the positions of its images
 
 
@@ -30,9 +34,13 @@ class Prompt:
 
 
 class PromptEncoder:
-    def __init__(self, processor: Any, config: Any) -> None:
+    def __init__(self, processor: Any, config: Any, resolution: str) -> None:
         self.processor = processor
+        self.resolution = resolution
         self.tokenizer = processor.tokenizer
+        image_token = str(getattr(processor, "image_token", None))
+        if not getattr(processor, "chat_template", None) and image_token in str(self.tokenizer.chat_template):
+            processor.chat_template = self.tokenizer.chat_template  # Phi-4's processor drops it on loading
         self.plain_text = PlainText(self.tokenizer)
         self.image_token_id = getattr(config, "image_token_id", None)
         self.context = getattr(config.get_text_config(), "max_position_embeddings", None)
@@ -47,10 +55,12 @@ class PromptEncoder:
     ) -> Prompt:
         """Tiles give way where the prompt would not fit the context."""
         order = [part for _, parts in turns for part in parts if isinstance(part, int)]
-        chat, pictures = self._chat(turns) + opening, [images[index] for index in order]
-        inputs = self._process(chat, pictures, max_tiles)
-        if pictures and self._lacks_image_tokens(inputs):
-            inputs = self._process(self.processor.image_token * len(pictures) + chat, pictures, max_tiles)
+        chat, pictures = self.chat(turns), [images[index] for index in order]
+        if getattr(self.processor, "chat_template", None):
+            inputs = self._process(chat + opening, pictures, max_tiles)
+        else:
+            inputs = self._process_untemplated(chat, opening, pictures, max_tiles)
+        inputs.pop("labels", None)  # PaliGemma's processor adds them unasked
         tokens = {name: inputs.pop(name) for name in PER_TOKEN if name in inputs}
         prompt = Prompt(tokens, inputs, (max_tiles, *(keys[index] for index in order)))
         if self.context and len(prompt) >= self.context:
@@ -61,7 +71,7 @@ class PromptEncoder:
 
     def continuation(self, text: str) -> list[int]:
         """Tokens of `text` as the start of the model's turn."""
-        chat = self._chat([("user", ["?"])])
+        chat = self.chat([("user", ["?"])])
         joined = chat[-1].isspace() or chat.endswith(tuple(self.tokenizer.all_special_tokens))
         before = self.tokenizer.encode(chat, add_special_tokens=False)
         text = ("" if joined else " ") + self.plain_text.escape(text)
@@ -79,11 +89,11 @@ class PromptEncoder:
                 blocks += [{"type": "image"} for _ in run]
         return blocks or [{"type": "text", "text": ""}]
 
-    def _chat(self, turns: Turns) -> str:
+    def chat(self, turns: Turns) -> str:
         messages: list[Any] = [{"role": role, "content": self._blocks(parts)} for role, parts in turns]
         if not (template := getattr(self.processor, "chat_template", None)):
             return "\n".join("".join(block.get("text", "") for block in message["content"]) for message in messages)
-        at_once = {"enable_thinking": False} if "enable_thinking" in str(template) else {}
+        at_once = dict.fromkeys(THINKING_SWITCH.findall(str(template)), False)
         try:
             return self.processor.apply_chat_template(messages, add_generation_prompt=True, **at_once)
         except TemplateError as error:
@@ -92,14 +102,30 @@ class PromptEncoder:
     def _process(self, chat: str, pictures: list[Any], max_tiles: int | None) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         if pictures:
-            pictures, arguments = within_budget(self.processor.image_processor, pictures, max_tiles)
-            arguments["images"] = pictures
+            pictures, arguments = within_budget(self.processor.image_processor, pictures, max_tiles, self.resolution)
+            arguments["images"] = [pictures]  # LLaVA-OneVision takes a flat list for one image a prompt
         if self.tokenizer.bos_token and chat.startswith(self.tokenizer.bos_token):
             arguments["add_special_tokens"] = False
         return dict(self.processor(text=[chat], return_tensors="pt", **arguments))
 
+    def _process_untemplated(
+        self, text: str, opening: str, pictures: list[Any], max_tiles: int | None
+    ) -> dict[str, Any]:
+        """Such a processor may end the prompt in a way of its own, so the opening's tokens are added after it."""
+        inputs = None
+        if not (pictures and hasattr(self.processor, "image_seq_length")):  # PaliGemma's would only warn
+            with suppress(ValueError):  # some add the images' placeholders themselves, and some refuse to
+                inputs = self._process(text, pictures, max_tiles)
+        if inputs is None or (pictures and self._lacks_image_tokens(inputs)):
+            placeholders = str(getattr(self.processor, "image_token", "")) * len(pictures)
+            inputs = self._process(placeholders + text, pictures, max_tiles)
+        if opening:
+            ids = torch.tensor([self.tokenizer.encode(opening, add_special_tokens=False)])
+            # Type 1 is PaliGemma's for the answer, which its prompt does not see.
+            ones = torch.ones_like(ids)
+            tails = {"input_ids": ids, "attention_mask": ones, "token_type_ids": ones, "mm_token_type_ids": ones * 0}
+            inputs |= {name: torch.cat([inputs[name], tail], dim=1) for name, tail in tails.items() if name in inputs}
+        return inputs
+
     def _lacks_image_tokens(self, inputs: dict[str, Any]) -> bool:
-        """Without a chat template, some processors add the placeholders themselves and some do not."""
-        if getattr(self.processor, "chat_template", None) or self.image_token_id is None:
-            return False
-        return not (inputs["input_ids"] == self.image_token_id).any()
+        return self.image_token_id is not None and not (inputs["input_ids"] == self.image_token_id).any()

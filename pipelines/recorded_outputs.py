@@ -11,6 +11,7 @@ from ..configuration.member_spec import MemberSpec
 from ..processing.answer_text import parse_choice
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
+from ..processing.replies import final_answer
 
 # Columns beside a member's own, named "<member>::<suffix>". "text" holds responses where its own holds scores.
 SUFFIXES = ("text", "log_likelihood", "ratings", "embedding", "seconds")
@@ -63,7 +64,7 @@ def as_opinion(output: Any, question: Question, spec: MemberSpec) -> Opinion:
             return Opinion(scores=torch.tensor(choice_scores(output, question, spec.recorded_as)))
         if not isinstance(output, str | int | float):
             raise ValueError("an open question needs a response in text")
-        return Opinion(text=str(output))
+        return Opinion(text=final_answer(str(output)))
     except ValueError as error:
         raise ValueError(f"Member {spec.name!r}: {error}.") from error
 

@@ -9,6 +9,7 @@ from ..configuration.configuration_v3fusion import Policy, Track
 from ..modeling.heads import Ranking
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
+from ..processing.replies import without_full_stop
 
 CONFIDENCE_MARGIN = 1e-6
 
@@ -64,13 +65,17 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
     if choices is None and track.best_member in verdict.opinions and not (supported and verdict.familiar):
         # The head cuts spans to the shape of the answers that it was fitted on, which may not be this one's.
         answer, supported = verdict.opinions[track.best_member or ""].text or answer, False
+    if choices is None:
+        answer = without_full_stop(answer)
+    is_answered = choices is None or any(_pick(opinion) is not None for opinion in verdict.opinions.values())
+    supported = supported and is_answered
     if track.rule == "uncertainty":
         passes = track.uncertainty_threshold is not None and uncertainty <= track.uncertainty_threshold
     else:
         passes = policy.threshold is not None and confidence >= policy.threshold
     result: dict[str, Any] = {
-        "answer": answer,
-        "answer_index": None if choices is None else index,
+        "answer": answer if is_answered else None,
+        "answer_index": index if choices is not None and is_answered else None,
         "score": calibrated(confidence, *policy.calibration) if policy.calibration and supported else None,
         "uncertainty": uncertainty if len(verdict.opinions) > 1 else None,
         "verified": passes and supported and verdict.familiar,
@@ -89,9 +94,15 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
 def _member_result(opinion: Opinion, choices: tuple[str, ...] | None) -> dict[str, Any]:
     if choices is None or opinion.scores is None:
         return {"answer": opinion.text, "log_likelihood": opinion.log_likelihood}
-    probabilities = opinion.scores.exp().tolist()
-    index = probabilities.index(max(probabilities))
-    return {"answer": choices[index], "answer_index": index, "probabilities": probabilities}
+    index = _pick(opinion)
+    answer = None if index is None else choices[index]
+    return {"answer": answer, "answer_index": index, "probabilities": opinion.scores.exp().tolist()}
+
+
+def _pick(opinion: Opinion) -> int | None:
+    """`None` where all options are alike to a member, as they are when its reply names none."""
+    scores = [] if opinion.scores is None else opinion.scores.tolist()
+    return scores.index(max(scores)) if len(set(scores) - {-math.inf}) > 1 or scores.count(0) == 1 else None
 
 
 def set_floor(policy: Policy, coverage: float) -> float:

@@ -29,5 +29,5 @@ class Runtime:
         best = torch.accelerator.current_accelerator(check_available=True) or "cpu"
         try:
             return torch.device(best if self.device in (None, "auto") else self.device)
-        except (RuntimeError, TypeError):
+        except RuntimeError, TypeError:
             raise ValueError(f"Unknown device {self.device!r}: try cpu, cuda:0, mps or auto.") from None

@@ -78,7 +78,7 @@ class Seat:
     def warm_up(self, questions: Sequence[Question]) -> None:
         """Do now the one-off work that these questions would cause, so that it is not timed as theirs."""
         live = [question for question in questions if not self.replays(question)]
-        if live and hasattr(self.member, "opening") and self.spec.scoring == "letters" and any(q.choices for q in live):
+        if live and hasattr(self.member, "opening") and self.spec.scoring != "options" and any(q.choices for q in live):
             self.member.opening()
 
     def replays(self, question: Question) -> bool:

@@ -27,7 +27,7 @@ class TokenRun:
     """
 
     embeddings: torch.Tensor
-    parent: "TokenRun | None" = None
+    parent: TokenRun | None = None
     keep: bool = False
     start: int = 0
     memory: list[torch.Tensor] = field(default_factory=list)

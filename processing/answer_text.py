@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 
+from .replies import final_answer
+
 _ZERO_TO_TEN = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _NUMBER_WORDS = {word: str(value) for value, word in enumerate(_ZERO_TO_TEN)}
 _DIGITS_FOR = {**_NUMBER_WORDS, "none": "0"}
@@ -40,6 +42,18 @@ def normalize_answer(text: str) -> str:
     words = _WORD.findall(_plain(text).replace("'", ""))
     kept = [_DIGITS_FOR.get(word, word) for word in words if word not in _ARTICLES]
     return " ".join(kept or words or text.split())
+
+
+_YES_OR_NO = re.compile(
+    r"\W{0,3}(yes|no|ja|nein|nee|oui|non|s[ií]|sim|não|да|нет|はい|いいえ|是的?|不是|네|아니요)\**"
+    r"(?:\s*$|\s*[,!;:、，。–—]|\.(?! ?\d)| -| (?=(?:there|it|they|he|she|this|that|the|i)\b))",
+    re.IGNORECASE,
+)
+
+
+def yes_or_no(answer: str) -> str | None:
+    """The word that settles "Yes, there is a kite", in lower case. "No parking" and "No. 5" have none."""
+    return match[1].casefold() if (match := _YES_OR_NO.match(answer)) else None
 
 
 def parse_number(text: str) -> float | None:
@@ -85,23 +99,58 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 _DENIED = re.compile(r"(?:\bnot|n't|\bneither|\bnor) (?:an? |the |option |choice )?$")
 
 
+_ANSWER_IN_OTHER_LANGUAGES = re.compile(
+    r"(?i:\b(?:antwort|lösung|réponse|respuesta|opción|resposta|opção|risposta|opzione|antwoord|svar|odpowiedź|cevap"
+    r"|jawaban|đáp án|ответ|відповідь))|答案|正解|答え|回答|[选選]|정답|답[은:]|جابة|جواب|उत्तर|คำตอบ"
+)
+_NOT_IN_OTHER_LANGUAGES = re.compile(
+    r"(?i:\b(?:nicht|falsch|pas|no|non|não|niet|inte|ikke|nie|değil|bukan|không|не|incorrecte?a?)\b)"
+    r"|不|错|錯|ない|ません|아니|아닙|ليس|नहीं|ไม่"
+)
+_LATIN = r"0-9A-Za-z\u00c0-\u024f"
+# In Romance languages A, E, I and O are words too, at the start of a sentence.
+_LONE_CAPITAL = re.compile(rf"(?<![{_LATIN}'/-])(?!^[AEIO] [a-z])[A-Z](?![{_LATIN}'/-])")
+_CLAUSE_END = re.compile(r"[.!?;](?:\s|$)|[,，。；！？\n](?! ?[A-Z]\b)")
+_BESIDE_ANOTHER_SCRIPT = re.compile(r"[A-Z] ?[^\W\u0000-\u024f]")
+
+
+def _letter_in_another_language(text: str, choices: Sequence[str]) -> str | None:
+    """The one letter in the last clause that has a word for "answer", or with which a reply in another script opens."""
+    text = re.sub(r":\s+", ": ", unicodedata.normalize("NFKC", text))
+    clauses = [clause.strip() for clause in _CLAUSE_END.split(text)]
+    stating = [clause for clause in clauses if _ANSWER_IN_OTHER_LANGUAGES.search(clause)]
+    for clause in stating[::-1] or filter(_BESIDE_ANOTHER_SCRIPT.match, clauses[:1]):
+        for choice in choices:  # the C of "Vitamin C" is no label
+            clause = clause.replace(choice, " ") if len(choice.strip()) > 1 else clause
+        if (found := set(_LONE_CAPITAL.findall(clause))) and not _NOT_IN_OTHER_LANGUAGES.search(clause):
+            return min(found) if len(found) == 1 else None
+    return None
+
+
 def parse_choice(response: str, choices: Sequence[str]) -> int | None:
     """The position of the option that a response picks, or None if it does not single one out.
 
     A bare capital is a letter before it is an option's text. Empty options are never picked.
     """
     letters = {chr(ord("A") + index): index for index, choice in enumerate(choices[:26]) if choice.strip()}
-    if response.strip() in letters:
-        return letters[response.strip()]
+    response = final_answer(response)
+    if response in letters:
+        return letters[response]
     for spell in (str.strip, lambda text: text.strip().rstrip(".").casefold()):
         same = [index for index, choice in enumerate(choices) if choice.strip() and spell(choice) == spell(response)]
         if same:
             return same[0]
     text = response.replace("**", "").replace("`", "").strip()
-    if bare := _BARE_LETTER.fullmatch(text):
+    if bare := _BARE_LETTER.fullmatch(unicodedata.normalize("NFKC", text).replace("。", ".")):
         return letters.get(bare[1].upper())
     if stated := _STATED.findall(text):
         return letters.get("".join(stated[-1]))
+    if letter := _letter_in_another_language(text, choices):
+        return letters.get(letter)
+    if verdict := yes_or_no(text):
+        same = [index for index, choice in enumerate(choices) if choice.strip(" .").casefold() == verdict]
+        if same:
+            return same[0]
     if text.startswith("A:") and len(named := _options_named(_SENTENCE_END.split(text)[0], choices)) == 1:
         return min(named)  # Some models write "A:" for "Answer:".
     opening = _OPENING.match(text)

@@ -1,5 +1,6 @@
 """Images to tiles, sized and normalised for LEO's first tower. The model derives the second tower's input."""
 
+import math
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -14,7 +15,7 @@ from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT
 
 from ..configuration.self_contained import SelfContained
 from .pictures import open_picture
-from .tiling import choose_grid, count_tiles, cut_tiles, share_budget
+from .tiling import aspect_ratio_grid, count_tiles, cut_tiles, enlarged_side, longest_edge_grid, share_budget
 
 
 class LeoImagesKwargs(ImagesKwargs, total=False):  # type: ignore[call-arg]
@@ -38,7 +39,13 @@ def flatten_images(images: Any) -> list[Any]:
 
 
 class LeoImageProcessor(SelfContained, TorchvisionBackend):
-    """Gives `pixel_values` [tiles, 3, size, size], and `tile_grids` with each image's (rows, columns)."""
+    """Gives `pixel_values` [tiles, 3, size, size], and `tile_grids` with each image's (rows, columns).
+
+    Args:
+        tiling: "aspect_ratio" picks InternVL's grid. "longest_edge" picks SmolVLM's, with at most `max_side` tiles
+            along an edge. "native" is InternVL's with no more tiles than the pixels fill, and is what a checkpoint
+            that names none was trained with.
+    """
 
     source_file = __file__
     valid_kwargs = LeoImagesKwargs
@@ -50,6 +57,8 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
     do_normalize = True
     max_tiles = 6
     tile_budget = None
+    tiling = "native"
+    max_side = 4
 
     def fetch_images(self, images: Any) -> Any:
         return [self.fetch_images(image) for image in images] if is_image_list(images) else open_picture(images)
@@ -101,7 +110,20 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
         """The (rows, columns) for each (height, width) of one prompt's images."""
         if sizes and tile_budget is not None:
             max_tiles = min(max_tiles, share_budget(tile_budget, len(sizes)))
-        return [choose_grid(height, width, tile or self.size["height"], max_tiles) for height, width in sizes]
+        if max_tiles < 1:
+            raise ValueError(f"max_tiles must be at least 1, not {max_tiles}.")
+        return [self._grid(height, width, tile or self.size["height"], max_tiles) for height, width in sizes]
+
+    def _grid(self, height: int, width: int, tile: int, max_tiles: int) -> tuple[int, int]:
+        match self.tiling:
+            case "longest_edge":
+                side = enlarged_side(max(height, width), tile, self.max_side)
+                return longest_edge_grid(height, width, side, max_tiles)
+            case "aspect_ratio":
+                return aspect_ratio_grid(height, width, tile, max_tiles)
+            case "native":
+                return aspect_ratio_grid(height, width, tile, min(max_tiles, math.ceil(height * width / tile**2)))
+        raise ValueError(f"tiling is aspect_ratio, longest_edge or native, not {self.tiling!r}.")
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"auto_map": {"AutoImageProcessor": "image_processing_leo.LeoImageProcessor"}}

@@ -4,36 +4,44 @@ import re
 from itertools import groupby
 from string import ascii_uppercase as LETTERS
 
+from .answer_length import answer_length
 from .questions import Question
 
 LONG_ANSWER_TOKENS = 512
+MOST_LETTERED = 10  # options
+NAME_WORDS = 8  # a longer option is a statement, which has to be read to be judged
+BREVITY = "Answer the question using a single word or phrase."
 IMAGE_MARKER = re.compile(r"<image[ _]?(\d{1,3})>")
-# Requests that a few words cannot meet. Asked to be brief, a model would clip its answer to them.
-LONG_REQUEST = re.compile(
-    r"\b(describe|explain|summari[sz]e|transcribe|analy[sz]e|compare|discuss|caption)\s+"
-    r"(this|these|the|what|how|why|it|in|all|everything|each|both|an?)\b"
-    r"|^\W*(please\s+)?(describe|explain|summari[sz]e|transcribe|write|list|tell me about)\b"
-    r"|^\W*what('s| is) (happening|going on)\b|^\W*what (do|can) you see\b"
-    r"|\b(in detail|step by step|a (\w+ )?(description|summary|story|poem))\b",
-    flags=re.IGNORECASE,
-)
 
 
-def wants_long_answer(question: Question) -> bool:
-    return question.choices is None and LONG_REQUEST.search(question.text) is not None
+def token_limit(question: Question, short_answer_tokens: int) -> int:
+    """The most tokens that a member may write in answer to an open question."""
+    return short_answer_tokens if answer_length(question) == "short" else max(short_answer_tokens, LONG_ANSWER_TOKENS)
 
 
-def prompt_text(question: Question, lettered: bool = True) -> str:
-    """What a member is asked. Without `lettered`, it is to answer with an option's own words."""
+def choice_scoring(question: Question, scoring: str, letters: int = len(LETTERS)) -> str:
+    """How a member with this `scoring` setting, and tokens for that many letters, is asked this question.
+
+    "letters" and "options" list the options. "names" does not: a small model loses its way in a long list of
+    classes, but can say what it sees.
+    """
+    options = question.options
+    if scoring == "auto" and len(options) > MOST_LETTERED and max(len(o.split()) for o in options) <= NAME_WORDS:
+        return "names"
+    return "letters" if scoring != "options" and len(options) <= letters else "options"
+
+
+def prompt_text(question: Question, scoring: str = "letters") -> str:
+    """What a member is asked. `scoring` is what `choice_scoring` gives."""
     hint = [f"Hint: {question.hint}"] if question.hint.strip() else []
-    if question.choices is None:
-        brevity = [] if wants_long_answer(question) else ["Answer the question using a single word or phrase."]
-        return "\n".join([*hint, question.text, *brevity])
-    if lettered:
+    if question.choices is None or scoring == "names":
+        is_short = question.choices is not None or answer_length(question) == "short"
+        return "\n".join([*hint, question.text, *[BREVITY] * is_short])
+    if scoring == "letters":
         options = [f"{letter}. {option}" for letter, option in zip(LETTERS, question.options, strict=False)]
     else:
         options = [f"- {option}" for option in question.options]
-    instruction = "Answer with the letter." if lettered else "Answer with the text of the right choice."
+    instruction = "Answer with the letter." if scoring == "letters" else "Answer with the text of the right choice."
     return "\n".join([f"Question: {question.text}", *hint, "Choices:", *options, instruction])
 
 

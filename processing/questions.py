@@ -25,7 +25,7 @@ class Question:
     row: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> "Question":
+    def from_row(cls, row: Mapping[str, Any]) -> Question:
         if not isinstance(row, Mapping):
             raise ValueError(f"A question is a dict with `image` and `question`, not {type(row).__name__}.")
         if row.get("problem") and "answer_scores" in row:  # the data reader's verdict, not a user's own column

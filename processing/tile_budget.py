@@ -1,46 +1,101 @@
-"""Holds any image processor to a number of tiles, through whichever setting it has for that."""
+"""How many tiles a member's image processor is to cut, said through whichever setting it has for that."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from PIL import Image
+from transformers.image_processing_utils import select_best_resolution
+
+from .tiling import enlarged_side, longest_edge_grid
 
 NOMINAL_TILE = 448  # what a "tile" means for processors that take an image at its own resolution
 MAX_ASPECT = 32  # some processors refuse slivers, or take a side of 1 or 3 pixels for the channel axis
 MIN_SIDE = 8
+# Settings for the most tiles, and for the fewest: LFM2-VL and LEO; InternVL and Llama 4; Phi-4.
+TILE_SETTINGS = {"max_tiles": "min_tiles", "max_patches": "min_patches", "dynamic_hd": None}
 
 
 def within_budget(
-    image_processor: Any, pictures: Sequence[Image.Image], max_tiles: int | None
+    image_processor: Any, pictures: Sequence[Image.Image], max_tiles: int | None, resolution: str = "auto"
 ) -> tuple[list[Image.Image], dict[str, Any]]:
-    """Pictures and processor arguments that give at most `max_tiles` tiles, and no more than the pixels fill."""
-    pictures = [_not_a_sliver(picture) for picture in pictures]
-    if hasattr(image_processor, "max_tiles"):  # LEO counts pixels itself
-        return pictures, {} if max_tiles is None else {"max_tiles": max_tiles}
+    """Pictures and processor arguments that give each picture at most `max_tiles` tiles, besides a thumbnail.
+
+    `resolution` is as in `MemberSpec`.
+    """
+    pictures = [not_a_sliver(picture) for picture in pictures]
     if getattr(image_processor, "do_image_splitting", False) and hasattr(image_processor, "max_image_size"):
-        tile = image_processor.max_image_size["longest_edge"]
-        side = image_processor.size["longest_edge"] // tile
-        while side > 1 and _grid_tiles(pictures, side) > _budget(pictures, tile, max_tiles):
-            side -= 1
-        return pictures, {"size": {"longest_edge": side * tile}, "do_image_splitting": side > 1}
-    if hasattr(image_processor, "crop_to_patches"):
-        budget = _budget(pictures, image_processor.size["height"], max_tiles)
-        return pictures, {"max_patches": min(budget, image_processor.max_patches)}
+        return pictures, _longest_edge(image_processor, pictures, max_tiles, resolution)
+    if resolution == "native" and hasattr(image_processor, "crop_to_patches"):
+        max_tiles = _tiles_filled(pictures, image_processor.size["height"], max_tiles)
+    elif resolution == "native" and not hasattr(image_processor, "max_tiles"):
+        return [shrunk(picture, max_tiles) for picture in pictures], {}
+    if max_tiles is None:
+        return pictures, {}
+    if hasattr(image_processor, "image_grid_pinpoints"):
+        return [_within_grids(image_processor, picture, max_tiles) for picture in pictures], {}
+    if settings := _tile_settings(image_processor, max_tiles):
+        return pictures, settings
     return [shrunk(picture, max_tiles) for picture in pictures], {}
 
 
-def _budget(pictures: Sequence[Image.Image], tile: int, max_tiles: int | None) -> int:
+def _longest_edge(
+    image_processor: Any, pictures: Sequence[Image.Image], max_tiles: int | None, resolution: str
+) -> dict[str, Any]:
+    """For SmolVLM and Idefics3, which stretch every picture to one length, however small it is."""
+    tile = image_processor.max_image_size["longest_edge"]
+    own_side = image_processor.size["longest_edge"] // tile
+    if resolution == "native":
+        max_tiles = _tiles_filled(pictures, tile, max_tiles)
+    longest = max(max(picture.size) for picture in pictures)
+    side = enlarged_side(longest, tile, own_side) if resolution == "auto" else own_side
+    side = min(max(longest_edge_grid(picture.height, picture.width, side, max_tiles)) for picture in pictures)
+    if side == own_side > 1:
+        return {}
+    return {"size": {"longest_edge": side * tile}, "do_image_splitting": side > 1}
+
+
+def _tiles_filled(pictures: Sequence[Image.Image], tile: int, max_tiles: int | None) -> int:
     filled = max(1, max(picture.width * picture.height for picture in pictures) // tile**2)
     return min(filled, max_tiles or filled)
 
 
-def _grid_tiles(pictures: Sequence[Image.Image], side: int) -> int:
-    """Most tiles in a grid with `side` tiles along a picture's longer edge."""
-    return max(side * math.ceil(side * min(picture.size) / max(picture.size)) for picture in pictures)
+def _tile_settings(image_processor: Any, max_tiles: int) -> dict[str, int]:
+    if not dict(getattr(image_processor, "size", None) or {}).get("height"):
+        return {}  # it has no tiles, and its "patches" are those of a vision transformer
+    if hasattr(image_processor, "tile_budget"):  # a LEO's own limit is a default, which may be raised
+        return {"max_tiles": max_tiles}
+    for most, fewest in TILE_SETTINGS.items():
+        if hasattr(image_processor, most):
+            names = [name for name in (most, fewest) if name and hasattr(image_processor, name)]
+            return {name: min(max_tiles, getattr(image_processor, name)) for name in names}
+    return {}
 
 
-def _not_a_sliver(picture: Image.Image) -> Image.Image:
+def _within_grids(image_processor: Any, picture: Image.Image, max_tiles: int) -> Image.Image:
+    """For LLaVA-NeXT and OneVision. The model works out the grid from the picture's size, so that has to shrink."""
+    grids = [tuple(grid) for grid in image_processor.image_grid_pinpoints]
+    largest = max(max_tiles * _grid_tile(image_processor) ** 2, min(map(math.prod, grids)))
+    allowed = [grid for grid in grids if math.prod(grid) <= largest]
+    size = picture.height, picture.width
+    if select_best_resolution(size, grids) in allowed:
+        return picture
+    height, width = select_best_resolution(size, allowed)
+    return _scaled(picture, min(height / picture.height, width / picture.width))
+
+
+def _grid_tile(image_processor: Any) -> int:
+    return math.gcd(*(side for grid in image_processor.image_grid_pinpoints for side in grid))
+
+
+def allow_one_tile(image_processor: Any, config: Any) -> None:
+    """LLaVA-NeXT's smallest grid has two tiles. Give a grid of one to its processor and its model alike."""
+    if hasattr(image_processor, "image_grid_pinpoints") and hasattr(config, "image_grid_pinpoints"):
+        grids = [*image_processor.image_grid_pinpoints, [_grid_tile(image_processor)] * 2]
+        image_processor.image_grid_pinpoints = config.image_grid_pinpoints = grids
+
+
+def not_a_sliver(picture: Image.Image) -> Image.Image:
     shortest = max(MIN_SIDE, min(max(picture.size), 4096) // MAX_ASPECT)
     if min(picture.size) >= shortest and max(picture.size) <= MAX_ASPECT * min(picture.size):
         return picture
@@ -49,5 +104,10 @@ def _not_a_sliver(picture: Image.Image) -> Image.Image:
 
 
 def shrunk(picture: Image.Image, max_tiles: int | None) -> Image.Image:
-    scale = math.sqrt(max_tiles * NOMINAL_TILE**2 / (picture.width * picture.height)) if max_tiles else 1.0
+    if max_tiles is None:
+        return picture
+    return _scaled(picture, math.sqrt(max_tiles * NOMINAL_TILE**2 / (picture.width * picture.height)))
+
+
+def _scaled(picture: Image.Image, scale: float) -> Image.Image:
     return picture.resize([max(1, round(side * scale)) for side in picture.size]) if scale < 1 else picture

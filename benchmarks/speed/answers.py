@@ -74,7 +74,7 @@ def against_loops(arguments) -> None:
         print_row(f"{len(rows)} rows", "Seconds a row", "Times ours", "Right", "Of")
         for name, times in seconds.items():
             texts, ours = list(chain(*said[name])), sum(seconds["The pipeline"][: len(times)])
-            right = sum(map(credit, texts, rows))
+            right = sum(map(credit, texts, rows, strict=True))
             print_row(name, sum(times) / len(texts), sum(times) / ours, int(right), len(texts))
 
 

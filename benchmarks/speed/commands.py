@@ -33,7 +33,7 @@ def process(*command):
 
 def cold_ask(arguments) -> None:
     question, choices = "In which year were the most bicycles sold?", ["2019", "2020", "2021", "2022"]
-    lettered = "\n".join([question, *map("{}. {}".format, "ABCD", choices), "Answer with the letter."])
+    lettered = "\n".join([question, *map("{}. {}".format, "ABCD", choices, strict=False), "Answer with the letter."])
     ask = [BIN / "leofusion", "ask", arguments.image, question, "--choices", *choices]
     rivals = {
         "A minimal script, the best member": process(sys.executable, "-c", MINIMAL_SCRIPT, arguments.image, lettered),

@@ -43,7 +43,11 @@ def llama_cpp(arguments) -> None:
                 server.kill()
     print_row("One member", "Seconds a row", f"Right, of {len(rows)}")
     for name, times in seconds.items():
-        print_row(name, median(times[1:]), sum(map(credit, (result["answer"] for result in chain(*said[name])), rows)))
+        print_row(
+            name,
+            median(times[1:]),
+            sum(map(credit, (result["answer"] for result in chain(*said[name])), rows, strict=True)),
+        )
 
 
 def _is_up() -> bool:

@@ -88,7 +88,7 @@ def against_lmms_eval(arguments) -> None:
         for name, (output,) in printed.items():
             right = ""
             if name.startswith("lmms"):
-                right = sum(map(credit, json.loads(output.splitlines()[-1]), rows))
+                right = sum(map(credit, json.loads(output.splitlines()[-1]), rows, strict=True))
             elif output:
                 right = round(json.loads(output)["score"]["value"] * count)
             print_row(count, name, seconds[name][0], best / seconds[name][0], right)

@@ -29,7 +29,7 @@ def indices(labels, choices, **options):
     ("labels", "choices", "expected"),
     [
         (["b", "(C)", "A.", "B. y"], ["x", "y", "z"], [1, 2, 0, 1]),
-        ([1, "2", 1.0], ["x", "y", "z"], [1, 2, 1]),
+        ([1, "2", 0.0], ["x", "y", "z"], [1, 2, 0]),
         ([1, 3], ["x", "y", "z"], [0, 2]),
         (["Y", "x"], ["x", "y"], [1, 0]),
         (["1", "7"], ["1", "7", "9"], [0, 1]),  # "7" is no index, so "1" is text as well.
@@ -41,6 +41,14 @@ def indices(labels, choices, **options):
 )
 def test_a_label_column_has_one_reading(labels, choices, expected):
     assert indices(labels, choices) == expected
+
+
+def test_numbers_that_could_count_from_0_or_from_1_are_refused_until_one_is_named():
+    labels, choices = [1, 2, 1], ["good", "bad", "cannot tell"]
+    with pytest.raises(ValueError, match="'bad' as an index from 0 and 'good' as a position from 1"):
+        indices(labels, choices)
+    assert indices(labels, choices, columns={"answer_index": "answer"}) == [1, 2, 1]
+    assert indices(labels, choices, columns={"answer_position": "answer"}) == [0, 1, 0]
 
 
 def test_two_readings_that_fit_and_differ_are_refused_until_one_is_named():

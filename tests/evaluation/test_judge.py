@@ -34,7 +34,7 @@ def test_batches_equal_the_best_of_single_classifications(tmp_path):
     judge = Judge(folder, batch_size=2)
     assert abs(expected[0] - expected[1]) > 1e-3
     assert judge.probabilities(answers, rows) == pytest.approx(expected, abs=1e-5)
-    assert judge.scores(answers, rows) == list(map(judge, answers, rows)) == [p > 0.5 for p in expected]
+    assert judge.scores(answers, rows) == list(map(judge, answers, rows, strict=True)) == [p > 0.5 for p in expected]
 
 
 def test_a_classifier_with_several_labels_is_no_judge(tmp_path):

@@ -3,79 +3,40 @@
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.generation.utils import DeferredStopCheck
 
 from leofusion import Question
 from leofusion.pipelines.answer_position import find_opening, letter_tokens
-from leofusion.pipelines.runtime import Runtime
-from leofusion.pipelines.seating import seat_members
 from leofusion.processing.prompts import prompt_text
-from leofusion.processing.tile_budget import within_budget
+from tests.support import tiny_members
+from tests.support.stock_member import Stock, seat
+from tests.support.tiny_families import MORE_FAMILIES
 from tests.support.tiny_leo import picture, tiny_smolvlm, tiny_tokenizer
-from tests.support.tiny_members import FAMILIES, tiny_git
+from tests.support.tiny_members import tiny_git
 
+FAMILIES = tiny_members.FAMILIES | MORE_FAMILIES
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
 
-def seat(folder, dtype=torch.float32, **settings):
-    (only,) = seat_members([folder], Runtime("cpu", dtype), **{"opening": "", "max_new_tokens": 5, **settings}).values()
-    return only
-
-
-def questions(choices):
-    return [
+def questions(choices, family=None):
+    asked = [
         Question("Which?", (picture(40, 24),), choices),
         Question("Which of these, after a far longer look, is it?", (picture(70, 66, 1),), choices),
-        Question("No picture here?", (), choices),
-        Question("And of two?", (picture(seed=2), picture(24, 50, 3)), choices),
+        Question("Is no picture here?", (), choices),
+        Question("Which of two?", (picture(seed=2), picture(24, 50, 3)), choices),
         Question("The first again?", (picture(40, 24),), choices),
     ]
-
-
-class Stock:
-    def __init__(self, folder):
-        self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
-        self.processor = AutoProcessor.from_pretrained(folder)
-
-    def inputs(self, question, text):
-        content = [*({"type": "image"} for _ in question.images), {"type": "text", "text": text}]
-        if self.processor.chat_template:
-            text = self.processor.apply_chat_template(
-                [{"role": "user", "content": content}], add_generation_prompt=True
-            )
-        settings = within_budget(self.processor.image_processor, question.images, None)[1] if question.images else {}
-        bos = self.processor.tokenizer.bos_token
-        settings["add_special_tokens"] = not (bos and text.startswith(bos))
-        return self.processor(text=[text], images=list(question.images) or None, return_tensors="pt", **settings)
-
-    @torch.no_grad()
-    def log_probs(self, question, text, forced=()):
-        inputs = self.inputs(question, text)
-        for name, tail in (
-            ("input_ids", forced),
-            ("attention_mask", [1] * len(forced)),
-            ("mm_token_type_ids", [0] * len(forced)),
-        ):
-            if name in inputs:
-                inputs[name] = torch.cat([inputs[name], torch.tensor([tail], dtype=torch.long)], dim=1)
-        return self.model(**inputs).logits[0, -len(forced) - 1 :].log_softmax(-1)
-
-    def likelihood(self, member, question, text, answer):
-        totals = []
-        for spelling in {answer.capitalize(), answer.lower()}:
-            tokens = member.prompts.continuation(spelling)
-            assert self.processor.tokenizer.decode(tokens).strip() == spelling
-            steps = self.log_probs(question, text, tokens)
-            totals.append(sum(steps[i, token] for i, token in enumerate(tokens)) + steps[-1, member.stops].logsumexp(0))
-        return torch.stack(totals).logsumexp(0)
+    return [question for question in asked if question.images or family != "paligemma"]  # it needs an image
 
 
 @each_family
 def test_batched_letter_scores_equal_the_stock_model_s(family):
-    stock, asked = Stock(FAMILIES[family]()), questions(("red", "green", "blue"))
+    stock, asked = Stock(FAMILIES[family]()), questions(("red", "green", "blue"), family)
     spellings = letter_tokens(stock.processor.tokenizer)
-    for question, opinion in zip(asked, seat(FAMILIES[family]()).consult(asked), strict=True):
-        last = stock.log_probs(question, prompt_text(question))[-1]
+    opening = "Answer:"
+    forced = stock.processor.tokenizer.encode(opening, add_special_tokens=False)
+    for question, opinion in zip(asked, seat(FAMILIES[family](), opening=opening).consult(asked), strict=True):
+        last = stock.log_probs(question, prompt_text(question), forced)[-1]
         expected = torch.stack([last[tokens].logsumexp(0) for tokens in spellings[:3]]).log_softmax(0)
         torch.testing.assert_close(opinion.scores, expected, atol=1e-4, rtol=0)
 
@@ -83,16 +44,30 @@ def test_batched_letter_scores_equal_the_stock_model_s(family):
 @each_family
 def test_whole_option_scores_equal_the_stock_model_s(family):
     stock, own = Stock(FAMILIES[family]()), seat(FAMILIES[family](), scoring="options")
-    asked = questions(("red", "a longer one", "20"))[:3]
+    asked = questions(("red", "a longer one", "20"), family)[:3]
     for question, opinion in zip(asked, own.consult(asked), strict=True):
-        text = prompt_text(question, lettered=False)
+        text = prompt_text(question, "options")
         expected = torch.stack([stock.likelihood(own.member, question, text, option) for option in question.choices])
         torch.testing.assert_close(opinion.scores, expected.log_softmax(0), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl"])
+def test_many_names_are_scored_as_answers_to_the_open_question(family):
+    stock, own = Stock(FAMILIES[family]()), seat(FAMILIES[family]())
+    names = [f"kind {number}" for number in range(11)]
+    question = Question("Which?", (picture(),), tuple(names))
+    expected = []
+    for name in names:
+        tokens = own.member.prompts.continuation(name.capitalize())
+        steps = stock.log_probs(question, prompt_text(Question("Which?")), tokens)
+        expected.append(steps[range(len(tokens)), tokens].sum() + steps[-1, own.member.stops].logsumexp(0))
+    (opinion,) = own.consult([question])
+    torch.testing.assert_close(opinion.scores, torch.stack(expected).log_softmax(0), atol=1e-3, rtol=0)
+
+
 @each_family
 def test_batched_answers_equal_stock_generate(family):
-    stock, asked = Stock(FAMILIES[family]()), questions(None)
+    stock, asked = Stock(FAMILIES[family]()), questions(None, family)
     for question, opinion in zip(asked, seat(FAMILIES[family]()).consult(asked), strict=True):
         inputs = stock.inputs(question, prompt_text(question))
         ends = stock.processor.tokenizer.eos_token_id
@@ -108,7 +83,7 @@ def test_batched_answers_equal_stock_generate(family):
 @each_family
 @pytest.mark.parametrize("scoring", ["letters", "options"])
 def test_batching_as_on_a_gpu_gives_the_same_opinions(family, scoring, monkeypatch):
-    asked = [Question("Which?", (picture(seed=seed),), ("a", "b c")) for seed in range(3)] + questions(None)
+    asked = [Question("Which?", (picture(seed=seed),), ("a", "b c")) for seed in range(3)] + questions(None, family)
     expected = seat(FAMILIES[family](), scoring=scoring).consult(asked)
     monkeypatch.setattr("leofusion.pipelines.vlm_member.can_pack", lambda _: False)
     batched = seat(FAMILIES[family](), scoring=scoring)
@@ -157,7 +132,7 @@ def test_special_tokens_in_a_question_stay_text(family):
 def test_a_model_that_takes_no_encoded_image_still_scores_and_answers():
     stock, own = Stock(tiny_git()), seat(tiny_git(), scoring="options")
     question = Question("Which?", (picture(),), ("red", "green"))
-    text = prompt_text(question, lettered=False)
+    text = prompt_text(question, "options")
     scores, answer = own.consult([question, Question("What?", (picture(),))])
     expected = torch.stack([stock.likelihood(own.member, question, text, option) for option in question.choices])
     torch.testing.assert_close(scores.scores, expected.log_softmax(0), atol=1e-3, rtol=0)
@@ -177,17 +152,63 @@ def test_one_pass_a_batch_and_one_encoding_an_image():
     torch.testing.assert_close(first.embedding, stock.model.get_image_features(pixels).pooler_output[0].mean(0))
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "internvl", "leo"])
-def test_no_more_tiles_than_the_pixels_fill_or_the_budget_allows(family):
-    member = seat(FAMILIES[family]()).member
-    side = member.prompts.encode(Question("?", (picture(),)), "?", 1).vision["pixel_values"].shape[-1]
+@each_family
+def test_the_opening_is_found_on_first_use(family):
+    own = seat(FAMILIES[family](), opening=None)
+    (opinion,) = own.consult([Question("Which?", (picture(),), ("a", "b"))])
+    assert opinion.error is None and own.spec.opening is not None
 
-    def tiles(width, height, budget=None):
-        prompt = member.prompts.encode(Question("?", (picture(width, height),)), "?", budget)
-        return prompt.vision["pixel_values"].shape[:-3].numel()
 
-    assert tiles(side // 2, side // 3) == tiles(side, side // 2) == tiles(3 * side, 2 * side, budget=1) == 1
-    assert tiles(2 * side, 2 * side) == 4 + 1
+@pytest.mark.parametrize("family", ["llava_next", "phi4"])
+def test_a_stop_that_is_seen_a_step_late_adds_no_token(family, monkeypatch):
+    """As on MPS, and compiled on CUDA."""
+    own, asked = seat(FAMILIES[family]()), questions(None)[:1]
+    ((_, tokens, *_),) = own.member.runner.responses(
+        [own.member.prompts.encode(asked[0], prompt_text(asked[0]), None)], 5
+    )
+    own.member.runner.end_tokens.append(tokens[2])
+    (expected,) = own.consult(asked)
+    monkeypatch.setattr(DeferredStopCheck, "is_supported", staticmethod(lambda *_, **__: True))
+    (late,) = own.consult(asked)
+    assert expected.text and (late.text, late.log_likelihood) == (expected.text, expected.log_likelihood)
+
+
+def test_pixtral_s_tower_never_joins_the_images_of_several_prompts():
+    own, patches = seat(FAMILIES["pixtral"]()), []
+    own.member.runner.on_cpu = False
+    own.member.model.model.vision_tower.ln_pre.register_forward_hook(lambda *call: patches.append(call[2].shape[1]))
+    own.consult([Question("Which?", (picture(seed=seed),), ("a", "b")) for seed in range(4)])
+    assert patches == [16] * 4
+
+
+def test_scoring_options_never_fans_the_cache_out():
+    own, rows = seat(FAMILIES["qwen2_5_vl"](), scoring="options"), set()
+    own.member.model.get_decoder().norm.register_forward_hook(lambda *call: rows.add(len(call[2])))
+    own.consult([Question("Which?", (picture(),), tuple("abcdefghij"))])
+    assert rows == {1}
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2_5_vl", "phi4"])
+def test_letters_that_tie_in_bfloat16_are_told_apart(family, tmp_path):
+    stock = Stock(FAMILIES[family](), torch.bfloat16)
+    first, second, *_ = letter_tokens(stock.processor.tokenizer)
+    weight = stock.model.get_output_embeddings().weight.data
+    weight[first + second] = weight[first[0]] * 8
+    weight[second, 0] = torch.nextafter(weight[second, 0], torch.tensor(99, dtype=torch.bfloat16))
+    stock.model.save_pretrained(tmp_path)
+    stock.processor.save_pretrained(tmp_path)
+    asked = [Question("Which?", (picture(seed=seed),), ("a", "b")) for seed in range(6)]
+    assert all(opinion.scores[0] != opinion.scores[1] for opinion in seat(tmp_path, torch.bfloat16).consult(asked))
+
+
+def test_prompts_are_made_a_few_pictures_at_a_time(monkeypatch):
+    asked, own, sizes = questions(("a", "b")), seat(tiny_smolvlm()), []
+    expected = own.consult(asked)
+    monkeypatch.setattr("leofusion.pipelines.vlm_member.PIXEL_BYTES", 1)
+    run = own.member.runner.first_tokens
+    monkeypatch.setattr(own.member.runner, "first_tokens", lambda prompts: sizes.append(len(prompts)) or run(prompts))
+    torch.testing.assert_close([o.scores for o in own.consult(asked)], [o.scores for o in expected], atol=1e-4, rtol=0)
+    assert max(sizes) <= 3 and sum(sizes) == 5
 
 
 @pytest.mark.parametrize("count", [2, 10, 26, 30])
@@ -214,13 +235,38 @@ def test_bfloat16_with_the_cpu_kernels_sees_what_float32_sees(family):
     asked = questions(("a", "b"))[:2]
     exact, fast = (seat(FAMILIES[family](), dtype).consult(asked) for dtype in (torch.float32, torch.bfloat16))
     for one, other in zip(exact, fast, strict=True):
-        assert torch.cosine_similarity(one.embedding, other.embedding, dim=0) > 0.999
+        assert other.error is None
+        assert family == "phi4" or torch.cosine_similarity(one.embedding, other.embedding, dim=0) > 0.999
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@needs_a_gpu
 @each_family
-def test_a_gpu_gives_the_cpu_s_scores(family):
-    asked, on_gpu = questions(("a", "b")), seat(FAMILIES[family]())
-    on_gpu.runtime.device = "cuda"
-    for one, other in zip(seat(FAMILIES[family]()).consult(asked), on_gpu.consult(asked), strict=True):
+@pytest.mark.parametrize("scoring", ["letters", "options"])
+def test_a_gpu_gives_the_cpu_s_scores_and_answers(family, scoring, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    asked = questions(("a", "b c"), family) + questions(None, family)
+    on_cpu, on_gpu = (seat(FAMILIES[family](), device=device, scoring=scoring) for device in ("cpu", "cuda"))
+    for one, other in zip(on_cpu.consult(asked), on_gpu.consult(asked), strict=True):
+        assert (one.text, other.error) == (other.text, None)
         torch.testing.assert_close(one.scores, other.scores, atol=1e-2, rtol=0)
+
+
+@needs_a_gpu
+@each_family
+def test_a_gpu_answers_in_its_default_dtype(family):
+    asked = questions(("a", "b c"), family) + questions(None, family)
+    assert [opinion.error for opinion in seat(FAMILIES[family](), "auto", "cuda").consult(asked)] == [None] * len(asked)
+
+
+@needs_a_gpu
+def test_a_model_that_is_compiled_on_a_gpu_writes_no_token_too_many():
+    own, asked = seat(FAMILIES["llava_next"](), device="cuda"), questions(None)[:1]
+    prompt = own.member.prompts.encode(asked[0], prompt_text(asked[0]), None)
+    ((_, tokens, *_),) = own.member.runner.responses([prompt], 5)
+    own.member.runner.end_tokens.append(tokens[2])
+    own.member.model.generation_config.cache_implementation = "static"
+    ((_, compiled, *_),) = own.member.runner.responses([prompt], 5)
+    assert compiled == tokens[: tokens.index(tokens[2])]

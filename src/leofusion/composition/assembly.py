@@ -16,7 +16,7 @@ from .parts import Language, Tower
 
 
 def assemble(
-    first: Tower, second: Tower, language: Language, max_tiles: int, **settings: Any
+    first: Tower, second: Tower, language: Language, max_tiles: int | None, **settings: Any
 ) -> tuple[LeoForConditionalGeneration, LeoProcessor]:
     """`settings` are further fields of `LeoConfig`."""
     towers = {"first": first, "second": second}
@@ -53,7 +53,7 @@ def assemble(
         resample=first.resample,
         image_mean=first.branch.image_mean,
         image_std=first.branch.image_std,
-        max_tiles=max_tiles,
+        **first.tiling | ({} if max_tiles is None else {"max_tiles": max_tiles}),
     )
     processor = LeoProcessor(
         image_processor,

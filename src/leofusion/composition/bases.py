@@ -6,6 +6,7 @@ import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     AutoConfig,
+    AutoImageProcessor,
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoTokenizer,
@@ -19,7 +20,7 @@ from .chat_formats import INTERNVL_FORMATS, INTERNVL_IMAGE_TOKEN, INTERNVL_MARKE
 from .checkpoints import load_complete, read_config, read_weights
 from .intern_layouts import Weights, load_internlm2, load_internvit
 from .intern_tokenizer import load_internlm2_tokenizer
-from .parts import Language, Tower
+from .parts import PAPER_TILES, Language, Tower
 from .separate_parts import tower_with_preprocessing
 
 
@@ -41,6 +42,9 @@ def _load_smolvlm(source: str, dtype: Any) -> tuple[Tower, Language]:
     base = load_complete(AutoModelForImageTextToText, source, dtype=dtype)
     tower = tower_with_preprocessing(base.model.vision_model, source, base.config.scale_factor, projector="linear")
     tower.projector_weights = base.model.connector.modality_projection.proj.state_dict()
+    images = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+    side = images.size["longest_edge"] // images.max_image_size["longest_edge"] if images.do_image_splitting else 1
+    tower.tiling = {"tiling": "longest_edge", "max_side": side, "max_tiles": side**2}
     return tower, _language_of(base, source, SMOLVLM_MARKERS)
 
 
@@ -49,6 +53,7 @@ def _load_internvl(source: str, published: dict[str, Any], dtype: Any) -> tuple[
     base = load_complete(AutoModelForImageTextToText, source, dtype=dtype)
     tower = tower_with_preprocessing(base.model.vision_tower, source, round(1 / base.config.downsample_ratio))
     tower.projector_weights = base.model.multi_modal_projector.state_dict()
+    tower.tiling["max_tiles"] = AutoImageProcessor.from_pretrained(source, trust_remote_code=False).max_patches
     return tower, _language_of(base, source, INTERNVL_MARKERS)
 
 
@@ -96,6 +101,7 @@ def _load_original_internvl(source: str, published: dict[str, Any], dtype: Any) 
 
     encoder = load_internvit(source, vision, _under("vision_model.", weights), model.dtype)
     tower = Tower(encoder, Branch(encoder.config, round(1 / published["downsample_ratio"])))
+    tower.tiling["max_tiles"] = published.get("max_dynamic_patch", PAPER_TILES)
     tower.projector_weights = {
         f"{layer}.{key}": tensor
         for index, layer in {0: "layer_norm", 1: "linear_1", 3: "linear_2"}.items()

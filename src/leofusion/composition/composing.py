@@ -11,6 +11,7 @@ from ..configuration.configuration_leo import TOWERS, LeoConfig
 from ..outputs import check_output, staged
 from .assembly import assemble
 from .bases import load_base
+from .parts import PAPER_TILES
 from .publishing import save_leo, upload
 from .separate_parts import check_tower, load_language, load_tower
 from .tower_sizes import fit_tower, natural_tokens_per_side
@@ -30,7 +31,7 @@ def compose(
     first: Source | None = None,
     language_model: Source | None = None,
     second_size: int | None = None,
-    max_tiles: int = 6,
+    max_tiles: int | None = None,
     fusion: str = "interleave",
     active_towers: Sequence[str] = TOWERS,
     dtype: str = "auto",
@@ -49,7 +50,8 @@ def compose(
         first: With `language_model`, in place of `base`: the first tower.
         language_model: With `first`, in place of `base`: any causal language model.
         second_size: The second tower's input size in pixels. By default near its pretrained size.
-        max_tiles: The most tiles that an image is cut into, not counting its thumbnail.
+        max_tiles: The most tiles that an image is cut into, not counting its thumbnail. By default the base's own
+            limit; the paper's 6 for the preset and for separate parts.
         fusion, active_towers: The paper's ablations; see `LeoConfig`.
         dtype: What the weights are stored as; "auto" follows the language model.
         seed: For the weights that are new.
@@ -61,6 +63,7 @@ def compose(
         if preset not in PRESETS:
             raise ValueError(f"Unknown preset {preset!r}; the presets are {', '.join(PRESETS)}.")
         base, second = base or PRESETS[preset][0], second or PRESETS[preset][1]
+        max_tiles = PAPER_TILES if max_tiles is None else max_tiles
     parts = {"base": base, "first": first, "second": second, "language_model": language_model}
     sources = {part: os.path.expanduser(source) for part, source in parts.items() if source is not None}
     if set(sources) not in ({"base", "second"}, {"first", "second", "language_model"}):
@@ -68,7 +71,7 @@ def compose(
             "compose needs a preset, or base and second, or first, second and language_model; "
             f"it got {', '.join(sources) or 'none of them'}."
         )
-    if max_tiles < 1:
+    if max_tiles is not None and max_tiles < 1:
         raise ValueError(f"max_tiles must be at least 1, not {max_tiles}.")
     if dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
@@ -91,7 +94,7 @@ def compose(
 
 
 def _build(
-    sources: dict[str, str], second_size: int | None, max_tiles: int, dtype: str, ablations: dict[str, Any]
+    sources: dict[str, str], second_size: int | None, max_tiles: int | None, dtype: str, ablations: dict[str, Any]
 ) -> tuple[Any, Any]:
     if "base" in sources:
         first, language = load_base(sources["base"], dtype)

@@ -1,6 +1,7 @@
 """What a LEO is assembled from, whichever checkpoints it came out of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from PIL import Image
@@ -8,6 +9,8 @@ from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerB
 
 from ..configuration.configuration_leo import Branch
 from ..processing.tiling import TileMarkers
+
+PAPER_TILES = 6
 
 
 @dataclass
@@ -17,6 +20,8 @@ class Tower:
     resample: int = Image.Resampling.BICUBIC
     # None where the projector has yet to be trained.
     projector_weights: dict[str, torch.Tensor] | None = None
+    # Settings of `LeoImageProcessor` that cut the tiles which this tower's language model was trained on.
+    tiling: dict[str, Any] = field(default_factory=lambda: {"tiling": "aspect_ratio", "max_tiles": PAPER_TILES})
 
 
 @dataclass

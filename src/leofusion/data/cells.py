@@ -61,7 +61,7 @@ def _bracketed(text: str) -> list[Any]:
     try:
         # Numbers stay as they were written: an option 1.50 is not the option 1.5.
         return list(json.loads(text, parse_float=str, parse_int=str))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     inner = text[1:-1].strip()
     if re.match(r"""\{\s*['"]""", inner):
@@ -85,7 +85,7 @@ def _literal(text: str) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # LaTeX in an option is full of invalid escapes.
             return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError):
+    except ValueError, SyntaxError, TypeError, RecursionError:
         raise ValueError(f"cannot read {text[:60]!r} as a list; check its quotes") from None
 
 

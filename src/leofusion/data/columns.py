@@ -10,10 +10,11 @@ ALIASES = {
     "id": ("question_id", "qid", "pid", "index"),
     "images": (),
     "image": ("image_path", "image_url", "image_file", "image_paths", "file_name", "img"),
-    "question": ("query", "prompt", "questions"),
+    "question": ("query", "prompt", "questions", "text"),
     "hint": ("context",),
     "choices": ("options",),
     "answer_index": ("correct_choice_idx", "answer_idx"),
+    "answer_position": (),
     "answer_letter": (),
     "answer_text": (),
     "answer": ("correct_answer", "ground_truth", "multiple_choice_answer", "label"),
@@ -23,6 +24,7 @@ ALIASES = {
     "group_id": (),
     "image_id": (),
 }
+STATED_LABELS = ("answer_index", "answer_position", "answer_letter", "answer_text")  # each says how it is read
 ROW_KEYS = frozenset(ALIASES) | {"problem"}
 
 
@@ -83,9 +85,9 @@ def resolve_columns(names: Sequence[str], mapping: Mapping[str, str]) -> Columns
                 raise ValueError(f"no column {theirs!r} to read as {ours!r}; the columns are {preview(names)}")
             named[ours] = name
     settled = set(mapping) | ({"image", "images"} if {"image", "images"} & set(mapping) else set())
-    if {"answer", "answer_index", "answer_letter", "answer_text"} & set(named):
+    if {"answer", *STATED_LABELS} & set(named):
         # A label that the user points at must not lose to one that merely has a familiar name.
-        settled |= {"answer_index", "answer_letter", "answer_text"}
+        settled |= set(STATED_LABELS)
     free = [name for name in names if name not in named.values()]
     if "image" not in settled and "decoded_image" in free:  # MathVista's `image` is only a file name.
         named["image"] = free.pop(free.index("decoded_image"))

@@ -17,6 +17,7 @@ _URL = re.compile(r"https?://", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]*;base64,", re.IGNORECASE)
 # How JPEG, PNG, GIF, WebP, BMP, TIFF and AVIF files begin in base64. A file name has a dot, and base64 has none.
 _BASE64_IMAGE = re.compile(r"(?:/9j/|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0A|AAAA..Z0eX)[^.]{28,}")
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
 
 
 def check_image_count(count: int) -> None:
@@ -61,8 +62,8 @@ def _image(item: Any, folder: Path) -> Any:
 
 
 def _decode(text: str) -> bytes:
-    text = "".join(text.split()).rstrip("=")
+    text = "".join(text.split()).rstrip("=").translate(_FROM_URL_SAFE)
     try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
-    except (binascii.Error, ValueError):
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except binascii.Error, ValueError:
         raise ValueError("the image's base64 is damaged or cut short") from None

@@ -72,13 +72,13 @@ class LabelSurvey:
         """The reading that fits the most rows. The rows that it does not fit are reported one by one."""
         most = max(self.fits.values(), default=0)
         best = [name for name in READINGS if self.fits[name] == most]
-        # Indices count from 0 unless the column itself rules that out.
-        if POSITION in best and len(best) > 1:
+        # Labels that are all options' own texts are those, though they could be positions too.
+        if POSITION in best and TEXT in best:
             best.remove(POSITION)
         for pair in combinations(best, 2):
             if pair in self.conflicts:
                 raise ValueError(
                     f"column {column!r} is ambiguous: {self.conflicts[pair]}; "
-                    "map or rename it to answer_letter, answer_index or answer_text"
+                    "map or rename it to answer_letter, answer_index (from 0), answer_position (from 1) or answer_text"
                 )
         return best[0]

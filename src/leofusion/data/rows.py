@@ -9,9 +9,9 @@ from typing import Any
 
 from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES
 from .cells import COMMA, as_list, as_number, as_numbers, as_text, is_blank
-from .columns import Columns
+from .columns import STATED_LABELS, Columns
 from .images import check_image_count, images_in
-from .labels import INDEX, LETTER, READINGS, TEXT, whole_number
+from .labels import INDEX, LETTER, POSITION, READINGS, TEXT, whole_number
 from .raw_table import FAULT, Record
 
 # Test splits hide their labels behind these.
@@ -111,7 +111,7 @@ class RowBuilder:
 
     def label(self, record: Record, choices: list[str]) -> tuple[str, str | None]:
         """A multiple-choice row's label ("" if it has none), and its reading where the column's name states it."""
-        stated = (("answer_index", INDEX), ("answer_letter", LETTER), ("answer_text", TEXT))
+        stated = zip(STATED_LABELS, (INDEX, POSITION, LETTER, TEXT), strict=True)
         for ours, reading in (*stated, ("answer", None), ("answers", None)):
             cell = self._cell(record, ours)
             if ours == "answers" or isinstance(cell, (list, tuple)):
@@ -170,7 +170,7 @@ def _scores(cell: Any) -> list[float]:
     items = (as_numbers(cell) if isinstance(cell, str) else None) or as_list(cell)
     try:
         scores = [float(item) for item in items]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"answer_scores {str(cell)[:60]!r} are not numbers") from None
     if not all(0 <= score <= 1 for score in scores):
         raise ValueError(f"answer_scores must lie between 0 and 1, not {str(cell)[:60]}")

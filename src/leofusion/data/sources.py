@@ -31,7 +31,7 @@ def open_source(source: Any, mapped: Collection[str]) -> RawTable:
     return table_of_records(lambda: records, Path.cwd())
 
 
-def _open_named(source: "str | os.PathLike[str]", mapped: Collection[str]) -> RawTable:
+def _open_named(source: str | os.PathLike[str], mapped: Collection[str]) -> RawTable:
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
         import datasets

@@ -32,6 +32,8 @@ def read_delimited(path: Path, mapped: Collection[str]) -> RawTable:
                 for cells in reader:
                     if lines.exhausted:
                         raise ValueError(f"the row that starts on line {start} has a quote that is never closed")
+                    if len(row_lines := lines.take()) > 1:
+                        _check_quotes(row_lines, delimiter, start)
                     start = reader.line_num + 1
                     yield cells
             except csv.Error as error:
@@ -52,10 +54,26 @@ class _Lines:
 
     def __init__(self, lines: Iterable[str]) -> None:
         self.lines, self.exhausted = lines, False
+        self._read: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
-        yield from self.lines
+        for line in self.lines:
+            self._read.append(line)
+            yield line
         self.exhausted = True
+
+    def take(self) -> list[str]:
+        """The lines that were read since the last call."""
+        read, self._read = self._read, []
+        return read
+
+
+def _check_quotes(lines: list[str], delimiter: str, start: int) -> None:
+    """A stray quote swallows rows up to the next one, which then stands in the middle of a cell."""
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise ValueError(f"line {start} has a stray quote, which runs on to line {start + len(lines) - 1}") from None
 
 
 def read_xlsx(path: Path, mapped: Collection[str]) -> RawTable:
@@ -64,7 +82,7 @@ def read_xlsx(path: Path, mapped: Collection[str]) -> RawTable:
     def load() -> Any:
         try:
             return openpyxl.load_workbook(path, read_only=True, data_only=True)
-        except (zipfile.BadZipFile, KeyError):
+        except zipfile.BadZipFile, KeyError:
             raise ValueError("not an xlsx workbook, or a damaged or password-protected one") from None
 
     def grid(title: str) -> Iterator[list[str]]:

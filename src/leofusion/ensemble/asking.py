@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from transformers import PreTrainedConfig
+from transformers.utils import find_adapter_config_file
 
 from ..configuration.configuration_v3fusion import V3FusionConfig
 from ..modeling.modeling_v3fusion import V3FusionModel
@@ -21,15 +22,26 @@ def load_pipeline(model: Any = None, **settings: Any) -> V3FusionPipeline:
     if not isinstance(model, str | os.PathLike | None):
         return V3FusionPipeline(members=[model], **settings)
     source = os.path.expanduser(model or DEFAULT_ENSEMBLE)
-    try:
-        config, _ = PreTrainedConfig.get_config_dict(source)
-    except (OSError, ValueError):
-        config = {}
-    if not config:
+    config = _config_of(source)
+    if not config and not _is_adapter(source):
         raise ValueError(f"Unknown model {source!r}: it is neither a checkpoint folder nor a Hub model within reach.")
     if config.get("model_type") == V3FusionConfig.model_type:
         return V3FusionPipeline(V3FusionModel.from_pretrained(source), **settings)
     return V3FusionPipeline(members=[source], **settings)
+
+
+def _config_of(source: str) -> dict[str, Any]:
+    try:
+        return PreTrainedConfig.get_config_dict(source)[0]
+    except OSError, ValueError:
+        return {}
+
+
+def _is_adapter(source: str) -> bool:
+    try:
+        return find_adapter_config_file(source) is not None
+    except OSError, ValueError:
+        return False
 
 
 def ask(

@@ -38,13 +38,13 @@ class Outcomes:
     uncertainty: NDArray = field(default_factory=lambda: np.zeros(0))  # of the whole team
 
     @classmethod
-    def of_trial(cls, trial: Trial, groups: NDArray) -> "Outcomes":
+    def of_trial(cls, trial: Trial, groups: NDArray) -> Outcomes:
         confidence = {size: values.amax(1).double().numpy() for size, values in trial.values.items()}
         credit = {size: trial.earned(size) for size in trial.values}
         return cls(confidence, credit, {}, groups[trial.rows], np.ones(len(trial.rows), dtype=bool))
 
     @classmethod
-    def of_model(cls, model: Any, track: Track, pool: Pool) -> "Outcomes":
+    def of_model(cls, model: Any, track: Track, pool: Pool) -> Outcomes:
         """Through the code that answers users."""
         team, outcomes = pool.take(names=track.team), cls({}, {}, {}, pool.groups, np.ones(0))
         stopped_at = {

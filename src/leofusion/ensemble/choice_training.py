@@ -22,7 +22,7 @@ class Examples:
     labels: torch.Tensor
     groups: np.ndarray
 
-    def take(self, rows: np.ndarray | slice = slice(None), members: list[int] | None = None) -> "Examples":
+    def take(self, rows: np.ndarray | slice = slice(None), members: list[int] | None = None) -> Examples:
         return Examples(self.evidence.take(rows, members), self.labels[rows], self.groups[rows])
 
 

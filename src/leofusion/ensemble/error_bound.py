@@ -25,7 +25,7 @@ class Answers:
     groups: NDArray
     eligible: NDArray
 
-    def take(self, rows: NDArray) -> "Answers":
+    def take(self, rows: NDArray) -> Answers:
         return Answers(self.confidence[rows], self.wrong[rows], self.groups[rows], self.eligible[rows])
 
     def verified(self, thresholds: NDArray) -> NDArray:

@@ -10,9 +10,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..configuration.member_spec import MemberSpec, from_format_1
 from .runs import write_whole, writing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_START = b'{"format_version": '
 
 
@@ -66,7 +67,7 @@ class Journal:
     def _check_header(self, header: dict[str, Any]) -> None:
         if header["format_version"] > FORMAT_VERSION:
             raise ValueError(f"{self.path} was written by a newer leofusion; upgrade to read it.")
-        begun = header["settings"]
+        begun = header["settings"] if header["format_version"] > 1 else _from_format_1(header["settings"])
         if changed := [name for name, value in self.settings.items() if begun.get(name) != value]:
             raise ValueError(f"{self.path} was begun with other settings: {', '.join(changed)}. {self._remedy}")
         self.settings = begun
@@ -106,3 +107,22 @@ class Journal:
             os.fsync(self._file.fileno())
         *offsets, self._end = accumulate(map(len, lines), initial=self._end)
         return offsets
+
+
+def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of `predict` list members, and those of `record` are one member's."""
+    if "members" in settings:
+        return settings | {"members": list(map(from_format_1, settings["members"]))}
+    return from_format_1(settings)
+
+
+def go_on_as_begun(spec: MemberSpec, path: Path) -> None:
+    """If the journal at `path` is of format 1, what the caller left to "auto" takes that format's defaults."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        has_rows_of_format_1 = file.readline().startswith(HEADER_START + b"1,") and file.readline().endswith(b"\n")
+    if has_rows_of_format_1 and spec.resolution == "auto":
+        spec.resolution = "native"
+    if has_rows_of_format_1 and spec.scoring == "auto":
+        spec.scoring = "letters"

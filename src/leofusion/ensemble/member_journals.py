@@ -11,7 +11,7 @@ from typing import Any
 
 from ..pipelines.seats import Seat
 from .fingerprints import digests_of, row_fingerprint, weights_digest
-from .journal import Journal
+from .journal import Journal, go_on_as_begun
 from .runs import Rows
 
 REMEDY = "Use another folder."
@@ -41,6 +41,12 @@ def open_journals(seats: Mapping[str, Seat], table: Rows, folder: Path) -> Itera
         for name, seat in seats.items():
             _keep_opening(seat, journals[name], len(table))
         yield dict(sorted(journals.items()))
+
+
+def keep_begun_defaults(seats: Mapping[str, Seat], records: Path) -> None:
+    """For members that no head was fitted to, and whose settings are therefore free."""
+    for name, seat in seats.items():
+        go_on_as_begun(seat.spec, _path(records / "journals", name))
 
 
 def _path(folder: Path, name: str) -> Path:

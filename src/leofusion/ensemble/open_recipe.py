@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..evaluation.intervals import clearly_loses
+from ..modeling.answer_ranker import may_answer
 from ..modeling.consensus import ConsensusHead
 from ..modeling.heads import Head
 from .calibration import platt
@@ -62,27 +63,31 @@ class OpenRecipe:
             self.folds.append((head, rest, others, head.features(others.evidence)))
         self.values = cache(self._values)
 
-    def _values(self, team: frozenset[int]) -> torch.Tensor:
+    def _values(self, team: frozenset[int], is_whole_team: bool = True) -> torch.Tensor:
         """`(rows, candidates)` out of fold."""
         asked = torch.tensor([[float(member in team) for member in range(len(self.pool.names))]])
         values = torch.zeros_like(self.credit)
         for head, rows, others, features in self.folds:
             kept, logits = masked_logits(head, *features, others.evidence.rows, asked)
             flat = torch.zeros(len(others.credit)).index_put((kept,), logits.sigmoid())
-            padded = others.padded(flat * torch.from_numpy(others.evidence.forms != ""))
+            padded = others.padded(flat * may_answer(others.evidence, sorted(team), is_whole_team))
             values[rows, : padded.shape[1]] = padded
         return values
 
     def earned(self, team: list[int]) -> np.ndarray:
-        return self.credit.gather(1, self.values(frozenset(team)).argmax(1, keepdim=True))[:, 0].double().numpy()
+        return self._earned_by(self.values(frozenset(team)))
+
+    def _earned_by(self, values: torch.Tensor) -> np.ndarray:
+        return self.credit.gather(1, values.argmax(1, keepdim=True))[:, 0].double().numpy()
 
     def worth(self, team: list[int]) -> float:
         """The credit earned, averaged with the head's own estimate of it, which is less noisy."""
         return float(self.earned(team).mean() + self.values(frozenset(team)).amax(1).mean()) / 2
 
-    def _calibrated(self, team: list[int]) -> torch.Tensor:
+    def _calibrated(self, team: list[int], is_whole_team: bool) -> torch.Tensor:
         """Values that mean the same whichever members were heard, as a cascade needs them to."""
-        values, wrong = self.values(frozenset(team)), self.earned(team) < RIGHT
+        values = self.values(frozenset(team), is_whole_team)
+        wrong = self._earned_by(values) < RIGHT
         confidence = values.amax(1).double().numpy()
         slope, intercept = platt(Answers(confidence, wrong, self.pool.groups, np.ones_like(wrong)))
         return (max(slope, 0.05) * values.logit() + intercept).sigmoid()  # a flat slope would lose the ranking
@@ -122,18 +127,21 @@ class OpenRecipe:
         chosen = [names[member] for member in team]
         settings = self.head_settings | {"best": team.index(best)} | ({} if len(team) > 1 else {"ratings": False})
 
-        values = {size: self._calibrated(team[:size]) for size in range(1, len(team) + 1)}
+        values = {size: self._calibrated(team[:size], size == len(team)) for size in range(1, len(team) + 1)}
 
-        def train(candidates: Candidates) -> list[Head]:
+        def train(candidates: Candidates, pool: Pool) -> list[Head]:
             draw, confidences = partial(any_prefix, members=len(team)), [own.amax(1) for own in values.values()]
-            return [train_ranker(candidates, draw, self.settings.seed, confidences, **settings)]
+            head = train_ranker(candidates, draw, self.settings.seed, confidences, **settings)
+            head.keep_requests(pool.questions)
+            return [head]
 
-        heads = train(self.candidates.take(np.arange(len(self.pool)), team))
+        def refit(pool: Pool) -> list[Head]:
+            return train(Candidates.of(pool.take(names=chosen)), pool)
+
+        heads = train(self.candidates.take(np.arange(len(self.pool)), team), self.pool)
         account |= {"chosen": {"team": label, "size": len(team), "head": "ranker"}, "dropped": self._dropped(team)}
         trial = Trial(np.arange(len(self.pool)), values, self.credit)
-        return Fitted(
-            chosen, heads, trial, names[best], account, refit=lambda pool: train(Candidates.of(pool.take(names=chosen)))
-        )
+        return Fitted(chosen, heads, trial, names[best], account, refit=refit)
 
     def _bare(self, member: int, account: dict[str, Any]) -> Fitted:
         credit, name = torch.from_numpy(self.pool.member_credit[:, [member]]), self.pool.names[member]

@@ -24,6 +24,7 @@ def fuse_team(pool: Pool, settings: Settings, led: bool, rectify: bool = True) -
     account: dict[str, object] = {"chosen": {"size": len(pool.names), "head": "led" if led else "paper_mlp"}}
     if led:
         head, account["led"] = train_led(pool.take(~aside), validation, best, settings)
+        head.keep_requests(pool.questions if pool.kind == "open" else [])
     else:
         examples = Examples(pool.evidence, pool.labels, pool.groups)
         head = fit_paper_mlp(examples.take(np.flatnonzero(~aside)), examples.take(np.flatnonzero(aside)))

@@ -39,7 +39,7 @@ class Pool:
     def __len__(self) -> int:
         return len(self.questions)
 
-    def take(self, rows: Any = None, names: Sequence[str] | None = None) -> "Pool":
+    def take(self, rows: Any = None, names: Sequence[str] | None = None) -> Pool:
         rows, names = np.arange(len(self))[slice(None) if rows is None else rows], list(names or self.names)
         opinions = [[member[row] for row in rows] for member in (self.opinions[self.names.index(n)] for n in names)]
         questions = [self.questions[row] for row in rows]

@@ -14,7 +14,7 @@ from ..data import read_questions
 from ..pipelines.pipeline_v3fusion import V3FusionPipeline
 from .asking import load_pipeline
 from .fingerprints import row_fingerprint, weights_digest
-from .journal import Journal
+from .journal import Journal, go_on_as_begun
 from .runs import Run, progress, rows_to_ask, write_whole
 
 
@@ -48,6 +48,9 @@ def predict(
     if not overwrite and path.exists() and path.stat().st_size and not journal_path.exists():
         raise FileExistsError(f"{path} exists; choose another --out, or pass --overwrite.")
     vqa = load_pipeline(model, **settings)
+    if not overwrite and not vqa.model.config.tracks:
+        for seat in vqa.seats.values():
+            go_on_as_begun(seat.spec, journal_path)
     replayed = [column for column in table.extra_columns if column.partition("::")[0] in vqa.seats]
     ids, fingerprints = [], []
     for row in table:

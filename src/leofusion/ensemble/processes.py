@@ -4,13 +4,12 @@ import math
 import os
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
-T = TypeVar("T")
 PATIENCE = timedelta(hours=6)  # one machine may still be downloading a member when the others are done
 
 
@@ -30,10 +29,10 @@ class Processes:
     def from_main(self, value: Any) -> Any:
         return broadcast_object_list([value])[0] if self.count > 1 else value
 
-    def gather(self, values: list[T]) -> list[T]:
+    def gather[T](self, values: list[T]) -> list[T]:
         return gather_object(values) if self.count > 1 else values
 
-    def share(self, items: Sequence[T], run: int) -> list[T]:
+    def share[T](self, items: Sequence[T], run: int) -> list[T]:
         """This process's items, dealt out in runs of up to `run`: neighbours often share an image."""
         run = min(run, math.ceil(len(items) / self.count))
         return [item for position, item in enumerate(items) if position // run % self.count == self.index]

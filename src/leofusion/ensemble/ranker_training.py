@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..evaluation.metrics import METRICS
 from ..modeling.answer_evidence import QUESTION_WORDS, SAID, AnswerEvidence, lexical_keys
-from ..modeling.answer_ranker import AnswerRanker, as_written, count_features, row_max
+from ..modeling.answer_ranker import AnswerRanker, as_written, count_features, may_answer, row_max
 from ..modeling.heads import look_up
 from ..processing.answer_text import normalize_answer
 from .pool import Pool
@@ -34,7 +34,7 @@ class Candidates:
     groups: np.ndarray
 
     @classmethod
-    def of(cls, pool: Pool) -> "Candidates":
+    def of(cls, pool: Pool) -> Candidates:
         evidence, metric = AnswerEvidence.gather(pool.questions, pool.opinions), METRICS[pool.metric]
         forms = np.split(evidence.forms, evidence.rows.bincount().cumsum(0)[:-1].numpy())
         credit, rows, keys, earned = [], [], [], list[float]()
@@ -49,7 +49,7 @@ class Candidates:
         reference = torch.tensor(rows), torch.from_numpy(np.concatenate(keys)), torch.tensor(earned)
         return cls(evidence, torch.tensor(credit), *reference, pool.groups)
 
-    def take(self, rows: np.ndarray, members: list[int] | None = None) -> "Candidates":
+    def take(self, rows: np.ndarray, members: list[int] | None = None) -> Candidates:
         """The ascending `rows`, with the candidates that `members` said."""
         e, index = self.evidence, torch.from_numpy(rows)
         members = list(range(e.by_member.shape[1])) if members is None else members
@@ -162,7 +162,10 @@ def train_ranker(
     for last, confidence in enumerate(as_sure_as):
         prefix, rows = (torch.arange(members) <= last).float()[None], candidates.evidence.rows
         kept, logits = masked_logits(head, own, by_member, rows, prefix)
-        top, wanted = logits[logits == row_max(logits, rows[kept])], confidence.logit(1e-3)
+        allowed = may_answer(candidates.evidence, list(range(last + 1)), is_whole_team=members == 1)[kept]
+        logits = logits.masked_fill(~allowed, -torch.inf)
+        top = logits[allowed & (logits == row_max(logits, rows[kept]))]
+        wanted = confidence.logit(1e-3)
         rescale[last, 0] = (wanted.std() / top.std().clamp(min=1e-3)).clamp(0.05, 5)
         rescale[last, 1] = wanted.mean() - rescale[last, 0] * top.mean()
     head.tensors["rescale"] = torch.nn.Parameter(rescale, requires_grad=False)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..configuration.member_spec import MemberSpec
+from ..configuration.member_spec import MemberSpec, from_format_1
 from ..data import QuestionTable
 from ..processing.opinions import Opinion
 from .fingerprints import PIXELS_COLUMN, digests_of, pixel_digests
@@ -21,7 +21,7 @@ from .runs import Rows, writing
 
 RECORDS_FILE = "records.parquet"
 METADATA_KEY = "leofusion"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROWS_PER_GROUP = 2048
 
 TEXTS, NUMBERS = pa.list_(pa.string()), pa.list_(pa.float32())
@@ -119,4 +119,7 @@ def recorded_specs(table: QuestionTable) -> list[MemberSpec]:
     metadata = json.loads(table.metadata.get(METADATA_KEY, "{}"))
     if metadata.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise ValueError("These records were written by a newer leofusion; upgrade to read them.")
-    return [MemberSpec.from_dict(member) for member in metadata.get("members", ())]
+    members = metadata.get("members", ())
+    if metadata.get("format_version") == 1:
+        members = map(from_format_1, members)
+    return [MemberSpec.from_dict(member) for member in members]

@@ -10,7 +10,7 @@ from ..data.columns import KNOWN_NAMES, fold
 from ..pipelines.runtime import Runtime
 from ..pipelines.seating import seat_members
 from ..pipelines.seats import Seat
-from .member_journals import open_journals
+from .member_journals import keep_begun_defaults, open_journals
 from .processes import Processes
 from .record_files import RECORDS_FILE, write_records
 from .recorder import Recorder
@@ -24,7 +24,7 @@ def record(
     *,
     columns: Mapping[str, str] | None = None,
     limit: int | None = None,
-    scoring: str = "letters",
+    scoring: str = "auto",
     max_tiles: int | None = None,
     ratings: bool = True,
     batch_size: int = 8,
@@ -40,14 +40,16 @@ def record(
     Args:
         members: As for `V3FusionPipeline`: Hub ids, folders, dicts of settings or `Member` objects.
         data: Anything that `read_questions` reads, with its `columns` and `limit`.
-        scoring: "letters" for one forward pass a question, "options" to score each option's whole text.
-        max_tiles: Most tiles an image; by default as many as its pixels fill.
+        scoring: "letters" for one forward pass a question, "options" to score each option's whole text, or
+            "auto" for letters where the options are few.
+        max_tiles: Most tiles an image; by default the member's own limit.
         ratings: For open questions, also have each member rate the others' responses.
     """
     table, folder = read_questions(data, columns=columns, limit=limit), Path(out).expanduser()
     processes = Processes()
     runtime = Runtime(device or processes.device, dtype, batch_size, trust_remote_members)
     seats = seat_members(members, runtime, scoring=scoring, choice_tiles=max_tiles, open_tiles=max_tiles)
+    keep_begun_defaults(seats, folder)
     return record_seats(seats, table, folder, ratings, processes)
 
 

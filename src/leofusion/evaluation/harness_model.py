@@ -93,4 +93,4 @@ class HarnessModel(lmms):
 
 
 def _response(result: dict[str, Any]) -> str:
-    return result["answer"] if result["answer_index"] is None else LETTERS[result["answer_index"]]
+    return result["answer"] or "" if result["answer_index"] is None else LETTERS[result["answer_index"]]

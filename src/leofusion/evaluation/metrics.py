@@ -9,16 +9,25 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, wraps
 from statistics import fmean
 from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from ..processing.answer_text import final_number, normalize_answer, parse_choice, parse_number
+from ..processing.answer_text import final_number, normalize_answer, parse_choice, parse_number, yes_or_no
+from ..processing.replies import final_answer
 from .wordy_answers import mmmu_match
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
+type Metric = Callable[[str, Row], float]
+
+_CODE = re.compile(r"0\d+|\d{9,}")
+_YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d")
+_ASKS_FOR_A_CODE = re.compile(
+    r"\b(?:which|what) (?:\w+ )?year\b|^when\b|\b(?:code|id|zip|serial)\b|(?<!\bthe )(?<=\w )number\b(?! of)",
+    re.IGNORECASE,
+)
 
 _normal = lru_cache(maxsize=2**16)(normalize_answer)
 _number = lru_cache(maxsize=2**16)(parse_number)
@@ -108,7 +117,10 @@ def relaxed_accuracy(answer: str, row: Row) -> float:
 def numeric_match(answer: str, row: Row) -> float:
     """Whether the answer's final number is the reference, to the reference's decimals; other references as words."""
     for reference in references_of(row):
-        if (target := _number(reference)) is None:
+        if _CODE.fullmatch(reference):  # as a number it would lose its leading zeros, or its last digits
+            if reference in _normal(answer).split()[-1:]:
+                return 1.0
+        elif (target := _number(reference)) is None:
             if _normal(answer) == _normal(reference):
                 return 1.0
         elif (value := final_number(answer)) is not None:
@@ -125,9 +137,52 @@ def anls(answer: str, row: Row) -> float:
     return best if best >= 0.5 else 0.0
 
 
-METRICS: dict[str, Callable[[str, Row], float]] = {
-    metric.__name__: metric
-    for metric in (accuracy, exact_match, token_f1, bleu1, soft_accuracy, relaxed_accuracy, numeric_match, anls)
+def _names_a_year_or_code(row: Row) -> bool:
+    references = references_of(row)
+    if any(_CODE.fullmatch(text) or _YEAR.fullmatch(text) for text in references):
+        return True
+    return any(map(str.isdigit, references)) and _ASKS_FOR_A_CODE.search(row.get("question") or "") is not None
+
+
+def chart_accuracy(answer: str, row: Row) -> float:
+    """`relaxed_accuracy`, but a year or a code that is nearly right is wrong."""
+    return numeric_match(answer, row) if _names_a_year_or_code(row) else relaxed_accuracy(answer, row)
+
+
+def document_accuracy(answer: str, row: Row) -> float:
+    """`anls`, but a reference with a digit in it has to be met exactly."""
+    has_digits = any(re.search(r"\d", text) for text in references_of(row))
+    return exact_match(answer, row) if has_digits else anls(answer, row)
+
+
+def _on_the_final_answer(metric: Metric) -> Metric:
+    """Thoughts are not scored. Where the reference is yes or no, neither is what follows that word."""
+
+    @wraps(metric)
+    def scored(reply: str, row: Row) -> float:
+        answer, verdict = _read(reply)
+        is_yes_or_no = verdict and not row.get("choices") and any(map(_is_yes_or_no, references_of(row)))
+        return metric(verdict if verdict and is_yes_or_no else answer, row)
+
+    return scored
+
+
+@lru_cache(maxsize=2**16)
+def _read(reply: str) -> tuple[str, str | None]:
+    answer = final_answer(reply)
+    return answer, yes_or_no(answer)
+
+
+def _is_yes_or_no(reference: str) -> bool:
+    return yes_or_no(reference) == reference.strip(" .").casefold()
+
+
+METRICS: dict[str, Metric] = {
+    metric.__name__: _on_the_final_answer(metric)
+    for metric in (
+        *(accuracy, exact_match, token_f1, bleu1, soft_accuracy, numeric_match),
+        *(relaxed_accuracy, chart_accuracy, anls, document_accuracy),
+    )
 }
 
 
@@ -138,8 +193,8 @@ def _benchmark_metric(row: Row) -> str | None:
     if "topic_difficulty" in row or row.get("question_type") == "short-answer":  # MMMU, and its answer key
         return "accuracy"
     if "human_or_machine" in row or {row.get("category"), str(row.get("type"))} & _CHARTQA_PARTS:
-        return "relaxed_accuracy"
-    return "anls" if "docId" in row else None
+        return "chart_accuracy"
+    return "document_accuracy" if "docId" in row else None
 
 
 _CHARTQA_PARTS = {"human", "augmented", "human_test", "augmented_test"}
@@ -158,5 +213,4 @@ def default_metric(rows: Iterable[Row]) -> str:
     if benchmark:
         return benchmark
     numeric = fmean(_number(text) is not None for _, text in seen)
-    # Calculations have one right value. Numbers among labels and yes/no answers are readings off a chart.
-    return "numeric_match" if numeric >= 0.9 else "relaxed_accuracy" if numeric >= 0.5 else "exact_match"
+    return "numeric_match" if numeric >= 0.5 else "exact_match"

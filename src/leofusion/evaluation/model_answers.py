@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data import read_questions
+from ..ensemble.member_journals import keep_begun_defaults
 from ..ensemble.pool import Pool
 from ..ensemble.processes import Processes
 from ..ensemble.recording import record_seats
@@ -45,6 +46,8 @@ def answer_rows(
     if live and any(recorded_output(Question("", row=row), name) is None for row in rows for name in live):
         ratings = any(vqa.model.head(kind, size + 1).uses_ratings for size in range(len(team)))
         seats = {name: vqa.seats[name] for name in team}
+        if not vqa.model.config.tracks:
+            keep_begun_defaults(seats, folder)
         failures = record_seats(seats, rows, folder, ratings, Processes(join=False)).failures
         run.failures |= {numbers[position]: reason for position, reason in failures.items()}
         recorded = (row for position, row in enumerate(read_questions(folder)) if position not in failures)

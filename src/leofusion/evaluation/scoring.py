@@ -24,12 +24,12 @@ class Answer:
     index: int | None = None
 
     @classmethod
-    def of(cls, result: Mapping[str, Any]) -> "Answer":
+    def of(cls, result: Mapping[str, Any]) -> Answer:
         """From a pipeline's result. Where all options are alike it had to name one, which must not pass for a pick."""
         odds = [probability for probability in result.get("probabilities") or () if probability]
         if len(odds) > 1 and min(odds) == max(odds):
             return cls("")
-        return cls(result["answer"], result["answer_index"])
+        return cls(result["answer"] or "", result["answer_index"])
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Marks:
         self.groups = group_rows(self.rows)
 
     @classmethod
-    def joined(cls, parts: Sequence["Marks"]) -> "Marks":
+    def joined(cls, parts: Sequence[Marks]) -> Marks:
         return cls(
             " and ".join(dict.fromkeys(part.metric for part in parts)),
             [row for part in parts for row in part.rows],
@@ -83,7 +83,7 @@ class Scorer:
     judge: Judge | None = None
 
     @classmethod
-    def for_rows(cls, kind: str, rows: Iterable[Row], metric: str | None, judge: str | None) -> "Scorer":
+    def for_rows(cls, kind: str, rows: Iterable[Row], metric: str | None, judge: str | None) -> Scorer:
         """Whatever scoring will need is loaded now, so that a long run cannot end without it."""
         if metric not in (None, "driving", *METRICS):
             raise ValueError(f"Unknown metric {metric!r}; the metrics are {', '.join(METRICS)} and driving.")

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
@@ -27,8 +27,6 @@ from .service import Service
 PAGE = Path(__file__).with_name("page")
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'"}
 BATCHES = 2  # taken at once: enough to sort by length, and to refill the batch of a cascade's next member
-
-Body = TypeVar("Body", bound=BaseModel)
 
 
 def build_app(service: Service, sources: ImageSources) -> Starlette:
@@ -88,7 +86,7 @@ async def _refused(_: Request, error: Any) -> Response:
     return (error if isinstance(error, Refusal) else Refusal(error.status_code, error.detail)).response()
 
 
-async def _parsed(request: Request, schema: type[Body]) -> Body:
+async def _parsed[Body: BaseModel](request: Request, schema: type[Body]) -> Body:
     try:
         return schema.model_validate_json(await request.body())
     except ValidationError as error:
@@ -105,7 +103,7 @@ async def _prepared(task_of: Callable[[ImageSources], Any], sources: ImageSource
         raise Refusal(400, str(error)) from None
 
 
-async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerator[Any, None]:
+async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerator[Any]:
     """A job's events, with its errors raised. It is given up as soon as the client leaves."""
 
     async def watch() -> None:
@@ -125,13 +123,13 @@ async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerato
         batcher.abandon(job)
 
 
-async def _pieces(piece: Piece, events: AsyncGenerator[Any, None] | None) -> AsyncIterator[Piece]:
+async def _pieces(piece: Piece, events: AsyncGenerator[Any] | None) -> AsyncIterator[Piece]:
     yield piece
     while events and not piece.finish_reason:
         yield (piece := await anext(events))
     await _close(events)
 
 
-async def _close(events: AsyncGenerator[Any, None] | None) -> None:
+async def _close(events: AsyncGenerator[Any] | None) -> None:
     if events:
         await events.aclose()

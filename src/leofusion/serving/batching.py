@@ -18,7 +18,7 @@ logger = logging.getLogger("leofusion")
 class Job:
     """A request's work. Its events go to the queue of that request alone."""
 
-    def __init__(self, work: Callable[[Sequence["Job"]], None], task: Any) -> None:
+    def __init__(self, work: Callable[[Sequence[Job]], None], task: Any) -> None:
         self.work, self.task, self.abandoned = work, task, False
         self.events: asyncio.Queue[Any] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
@@ -38,7 +38,7 @@ class Batcher:
         self._changed, self._closed = threading.Condition(), False
         self._thread = threading.Thread(target=self._run, name="leofusion-model", daemon=True)
 
-    def __enter__(self) -> "Batcher":
+    def __enter__(self) -> Batcher:
         self._thread.start()
         return self
 

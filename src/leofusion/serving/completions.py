@@ -15,7 +15,7 @@ from .schemas import ChatRequest
 def piece_of(result: Mapping[str, Any]) -> Piece:
     """An ensemble's whole answer. Options came with letters, so the answer has one too."""
     index = result["answer_index"]
-    return Piece(result["answer"] if index is None else f"{LETTERS[index]}. {result['answer']}", "stop", 0, 0)
+    return Piece(result["answer"] or "" if index is None else f"{LETTERS[index]}. {result['answer']}", "stop", 0, 0)
 
 
 class Completion:

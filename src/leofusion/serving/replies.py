@@ -52,7 +52,7 @@ def write_replies(member: Any, jobs: Sequence[Job]) -> None:
             _generate(member.runner, inputs, [replies[position] for position in positions])
 
 
-def _generate(runner: Any, inputs: dict[str, Any], replies: Sequence["Reply"]) -> None:
+def _generate(runner: Any, inputs: dict[str, Any], replies: Sequence[Reply]) -> None:
     def choose(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         return torch.stack([reply.choose(row) for reply, row in zip(replies, scores, strict=True)])
 

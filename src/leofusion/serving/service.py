@@ -32,7 +32,7 @@ class Service:
         write_replies(self.speaker, jobs)
 
     def _explanation(self, row: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-        kind = "open" if result["answer_index"] is None else "choice"
+        kind = "choice" if "probabilities" in result else "open"
         asked = {*result["members"], *result.get("failed", ())}
         explanation: dict[str, Any] = {"skipped": [name for name in self.vqa.tracks[kind].team if name not in asked]}
         if self.speaker and self.speaker.model.config.model_type == "leo":

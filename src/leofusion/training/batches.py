@@ -35,7 +35,7 @@ class Collator:
     @classmethod
     def for_leo(
         cls, processor: Any, needs_pixels: Callable[[TiledImage], bool], sparse_logits: bool, context: int
-    ) -> "Collator":
+    ) -> Collator:
         """It keeps only what it needs of the processor, as it is copied into each worker."""
         tokens = processor.image_token_id, processor.tokenizer.pad_token_id, processor.image_seq_length
         return cls(processor.image_processor, *tokens, needs_pixels, sparse_logits, context)

@@ -63,7 +63,7 @@ class FeatureCache:
         """`None` too for an entry that is damaged, which is then computed again."""
         try:
             features = load(self._path(key).read_bytes())["features"]
-        except (OSError, SafetensorError, KeyError):
+        except OSError, SafetensorError, KeyError:
             return None
         with suppress(OSError):
             os.utime(self._path(key))

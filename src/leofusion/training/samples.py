@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..processing.pictures import pixel_digest
-from ..processing.tiling import choose_grid, count_tiles, share_budget
+from ..processing.tiling import count_tiles, share_budget
 from .conversations import Conversation
 from .tiles import TiledImage, as_asked, storable
 
@@ -35,9 +35,9 @@ class SampleEncoder:
         settings = self.processor.image_processor
         pieces = self.processor.split_at_answers(conversation.messages())
         sources = [storable(image) for image in conversation.images_as_read()]
-        seen = [(picture.size, pixel_digest(picture)) for picture in (as_asked(s, settings) for s in sources)]
+        seen = [(picture.size, pixel_digest(picture)) for picture in map(as_asked, sources)]
         for max_tiles in range(self._most_tiles(len(sources)), 0, -1):
-            grids = [choose_grid(height, width, settings.size["height"], max_tiles) for (width, height), _ in seen]
+            grids = settings.tile_grids([(height, width) for (width, height), _ in seen], max_tiles, tile_budget=None)
             input_ids, supervised = self._tokens(pieces, iter(grids))
             length = len(input_ids) + (self.processor.image_seq_length - 1) * sum(count_tiles(*g) for g in grids)
             if length <= self.context:

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from ..processing.pictures import open_picture, pixel_digest
-from ..processing.tile_budget import within_budget
+from ..processing.tile_budget import not_a_sliver
 
 
 class TiledImage(NamedTuple):
@@ -20,16 +20,16 @@ class TiledImage(NamedTuple):
     max_tiles: int
 
     def pixel_values(self, image_processor: Any) -> torch.Tensor:
-        picture = as_asked(self.source, image_processor)
+        picture = as_asked(self.source)
         # Features of other pixels, cached under this digest, would mislead every later run.
         if pixel_digest(picture) != self.digest:
             raise ValueError(f"The image {self.source!r:.200} has changed since training began.")
         return image_processor(picture, max_tiles=self.max_tiles, tile_budget=None, return_tensors="pt").pixel_values
 
 
-def as_asked(source: Any, image_processor: Any) -> Image.Image:
+def as_asked(source: Any) -> Image.Image:
     """The pixels that a member would be shown."""
-    return within_budget(image_processor, [open_picture(source)], None)[0][0]
+    return not_a_sliver(open_picture(source))
 
 
 def storable(source: Any) -> str | bytes:
