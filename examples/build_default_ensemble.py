@@ -1,8 +1,9 @@
-"""Rebuilds the ensemble that ships in the package. It takes about 45 minutes on two CPU cores, and resumes.
+"""Rebuilds the ensemble that ships in the package. It resumes, and takes an hour of one core without bfloat16.
 
-    python examples/build_default_ensemble.py --data DATA/scienceqa DATA/chartqa --records records
+    python examples/build_default_ensemble.py --data DATA --records records
 
-A fifth of the multiple-choice rows is kept out of the fit altogether, and the result is scored on it.
+DATA holds `scienceqa`, `solar_cells`, `grocery`, `receipts` and `chartqa`. The last rows of each are fitted on, so
+the first ones are left to score it with.
 """
 
 import argparse
@@ -11,44 +12,54 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 import leofusion
 from leofusion.data.groups import group_rows
-from leofusion.ensemble.splits import split_off
-from leofusion.evaluation.table import format_report
+from leofusion.processing.pictures import open_picture
 
-MEMBERS = [
-    {"model": f"HuggingFaceTB/SmolVLM-{size}-Instruct", "choice_tiles": 1, "open_tiles": 4, "max_new_tokens": 32}
-    for size in ("256M", "500M")
-]
-OPEN_ROWS = 600
+LARGER, SMALLER = (
+    {"model": f"HuggingFaceTB/SmolVLM-{size}-Instruct", "max_new_tokens": 32} for size in ("500M", "256M")
+)
+# The smaller model adds nothing to open answers (+0.5 on ChartQA), and would double their time.
+MEMBERS = {"choice": [LARGER, SMALLER], "open": [LARGER]}
+ROWS = {"choice": {"scienceqa": 16, "solar_cells": 16, "grocery": 10}, "open": {"receipts": 36, "chartqa": 14}}
+THUMBNAIL_ROWS, THUMBNAIL_SIDE = 40, 170  # further ScienceQA rows, whose pictures take one tile and so cost little
+SCORED_ROWS = 300
 NOTE = (
-    "Fitted on validation and test questions with images from ScienceQA (CC BY-NC-SA 4.0, non-commercial; answer keys "
-    "of school curricula), and on test questions from ChartQA (GPL-3.0; written by crowd workers or by a model). "
-    "The members may have been trained on both sets' training splits. The images were re-encoded, so `evaluate` "
-    "does not recognise the official copies of these rows: a score on those splits is not a held-out one."
+    "Fitted on a mix of questions from ScienceQA (CC BY-NC-SA 4.0, non-commercial), the ELPV solar cells (CC BY-NC-SA "
+    "4.0), the Grocery Store Dataset (MIT), ICDAR 2019 SROIE (licence of the scans not confirmed) and ChartQA "
+    "(GPL-3.0), each labelled by its own authors. It holds one weight a member, and nothing about any task's words."
 )
 
+
+def rows_to_fit(folder: Path, count: int) -> list[dict]:
+    rows = list(leofusion.read_questions(folder))
+    groups = group_rows(rows)
+    scored = set(groups[:SCORED_ROWS])
+    rows = [row for row, group in zip(rows, groups, strict=True) if group not in scored]
+    chosen = rows[-count:]
+    if folder.name == "scienceqa":
+        small = [row for row in rows[:-count] if max(open_picture(row["images"][0]).size) <= THUMBNAIL_SIDE]
+        chosen += small[-THUMBNAIL_ROWS:]
+    return chosen
+
+
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--data", nargs=2, required=True, metavar=("SCIENCEQA", "CHARTQA"))
+parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--records", type=Path, default=Path("records"), help="where the members' outputs are kept")
 parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "src/leofusion/default_ensemble")
-parser.add_argument("--data-note", default=NOTE, help="for the card, where the data is other than this")
 arguments = parser.parse_args()
 logging.basicConfig(format="%(message)s")
 logging.getLogger("leofusion").setLevel(logging.INFO)
 
-choices, charts = arguments.records / "scienceqa", arguments.records / "chartqa"
-leofusion.record(MEMBERS, arguments.data[0], choices)
-leofusion.record(MEMBERS, arguments.data[1], charts, limit=OPEN_ROWS)
+records = []
+for kind, counts in ROWS.items():
+    for name, count in counts.items():
+        records.append(arguments.records / name)
+        leofusion.record(MEMBERS[kind], rows_to_fit(arguments.data / name, count), records[-1], batch_size=4)
 
 with tempfile.TemporaryDirectory() as folder:
-    test = split_off(group_rows(leofusion.read_questions(choices)), 0.2, seed=1)
-    pq.write_table(pq.read_table(choices / "records.parquet").filter(~test), train := Path(folder, "train.parquet"))
-    ensemble = leofusion.fit([train, charts], Path(folder, "ensemble"), data_note=arguments.data_note, led=False)
+    ensemble = leofusion.fit(records, Path(folder, "ensemble"), recipe="pooling", data_note=NOTE)
     # The package is the ensemble's code, so only its numbers are copied.
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in ("config.json", "model.safetensors", "README.md"):
         shutil.copyfile(ensemble / name, arguments.out / name)
-print(format_report(leofusion.evaluate(arguments.out, choices)))

@@ -1,4 +1,4 @@
-"""Free-text answers without a fitted head: the response that the others agree with most."""
+"""Free-text answers from heads without weights, which give one member's response whole."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from ..processing.answer_length import answer_length
 from ..processing.answer_text import normalize_answer, yes_or_no
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
@@ -40,7 +41,7 @@ def answer_uncertainty(opinions: Sequence[Opinion], answers: Sequence[str]) -> f
 
 
 class ConsensusHead(Head):
-    """Ties go to the response that its author found likeliest, then to the earlier member."""
+    """The response that the others agree with most. Ties go to the one that its author found likeliest, then to the earlier member."""
 
     def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
         texts, values, uncertainty = [], [], []
@@ -54,3 +55,18 @@ class ConsensusHead(Head):
             values.append(torch.tensor([sum(overlap(bag, other) for other in bags) / len(bags) for bag in bags]))
         padded = pad_sequence(values, batch_first=True)
         return Ranking(padded, texts, torch.tensor(uncertainty), padded, torch.ones(len(texts), dtype=torch.bool))
+
+
+class LikelihoodHead(Head):
+    """For a team of one: its response, as likely to be right as it found it likely."""
+
+    def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
+        (own,) = opinions
+        values = torch.tensor([[opinion.log_likelihood or 0.0] for opinion in own]).exp()
+        # A long response is unlikely whether or not it is right.
+        supported = [
+            opinion.log_likelihood is not None and answer_length(question) == "short"
+            for question, opinion in zip(questions, own, strict=True)
+        ]
+        texts = [[opinion.text or ""] for opinion in own]
+        return Ranking(values, texts, torch.zeros(len(own)), values, torch.tensor(supported))

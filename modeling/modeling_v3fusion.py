@@ -13,7 +13,7 @@ from ..configuration.ensemble_card import ensemble_card
 from ..configuration.remote_code import export_code
 from .answer_ranker import AnswerRanker
 from .choice_heads import ChoiceHead, PaperMlp, SymmetricHead
-from .consensus import ConsensusHead
+from .consensus import ConsensusHead, LikelihoodHead
 from .heads import Head
 from .led_head import LedHead
 from .novelty import Novelty
@@ -26,6 +26,7 @@ HEADS: dict[str, type[Head]] = {
     "paper_mlp": PaperMlp,
     "symmetric": SymmetricHead,
     "consensus": ConsensusHead,
+    "likelihood": LikelihoodHead,
     "ranker": AnswerRanker,
     "led": LedHead,
 }

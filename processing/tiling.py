@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
 
-# SmolVLM reads small print better when a picture is enlarged, up to about this factor. See docs/benchmarks.md.
-ENLARGEMENT = 1.5
+# SmolVLM reads small print better when a picture is enlarged: half this factor loses on charts (docs/benchmarks.md).
+ENLARGEMENT = 3
 
 
 def aspect_ratio_grid(height: int, width: int, tile_size: int, max_tiles: int) -> tuple[int, int]:

@@ -82,7 +82,7 @@ def all_unseen(arguments) -> None:
     """A large input, which also shows whether the scores that the heads were fitted on still hold."""
     vqa = load_pipeline(arguments.model, device=arguments.device)
     seen = set(vqa.model.fitted_keys.tolist())
-    rows = [row for row in read_questions(arguments.data / SETS["choice"]) if not is_fitted(row, seen)]
+    rows = [row for row in read_questions(arguments.data / SETS["choice"], limit=300) if not is_fitted(row, seen)]
     seconds, results = timed(lambda: vqa(rows))
     right = np.array([result["answer_index"] == row["answer_index"] for result, row in zip(results, rows, strict=True)])
     score, verified = (np.array([result[key] for result in results]) for key in ("score", "verified"))

@@ -14,7 +14,7 @@ import sys
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 model = AutoModelForImageTextToText.from_pretrained("{MEMBER}", dtype="bfloat16")
-processor = AutoProcessor.from_pretrained("{MEMBER}", do_image_splitting=False, size={{"longest_edge": 512}})
+processor = AutoProcessor.from_pretrained("{MEMBER}")
 chat = [dict(role="user", content=[dict(type="image"), dict(type="text", text=sys.argv[2])])]
 text = processor.apply_chat_template(chat, add_generation_prompt=True)
 inputs = processor(text=text, images=sys.argv[1], return_tensors="pt")

@@ -107,7 +107,7 @@ def fit(parser: Any) -> None:
     parser.add_argument("--members", nargs="+", metavar="NAME", help="the pool's columns")
     parser.add_argument("--max-members", type=int, help="the largest team")
     parser.add_argument("--max-error", type=float, help="the share of verified answers that may be wrong (0.05)")
-    parser.add_argument("--recipe", choices=["default", "paper"])
+    parser.add_argument("--recipe", choices=["default", "pooling", "paper"])
     parser.add_argument("--metric", help="for open questions; by default the one that suits the data")
     parser.add_argument("--fitness", help="focal, appendix, or one diversity measure")
     parser.add_argument("--search", choices=["auto", "brute", "genetic"], help="for the paper's pruning")

@@ -49,7 +49,7 @@ def test_an_unseen_answer_comes_back_as_it_was_written(answer):
 def test_a_request_for_a_description_gets_a_whole_response_and_no_verdict():
     row = {"question": "Describe this photo."} | {name: f"A red train leaves Paris, says {name}." for name in MEMBERS}
     result = V3FusionPipeline(open_ensemble())(row)
-    assert result["answer"] in [row[name] for name in MEMBERS]
+    assert f"{result['answer']}." in [row[name] for name in MEMBERS]
     assert (result["score"], result["verified"]) == (None, False)
 
 
@@ -90,3 +90,27 @@ def test_no_candidate_parts_a_number_from_its_sign_or_decimals():
         "fell to -3.25",
         "-3.25",
     }
+
+
+@pytest.mark.parametrize("cascade", [True, False])
+@pytest.mark.parametrize("reply", ["table tennis", "red train", "not Paris", "pizza to go with a red train set"])
+def test_what_every_member_said_is_not_cut(reply, cascade):
+    row = {"question": "What is in picture 7?"} | dict.fromkeys(MEMBERS, reply)
+    assert V3FusionPipeline(open_ensemble())(row, cascade=cascade)["answer"] == reply
+
+
+def test_neither_is_what_most_said_nor_a_negation():
+    row = {"question": "What is in picture 7?", "terse": "table tennis", "third": "Table tennis.", "wordy": "Golf"}
+    assert V3FusionPipeline(open_ensemble())(row, cascade=False)["answer"].lower() in ("table tennis", "golf")
+    row |= {"terse": "not pizza", "third": "It is not pizza.", "wordy": "I would say that it is not pizza, really."}
+    assert V3FusionPipeline(open_ensemble())(row, cascade=False)["answer"] != "pizza"
+
+
+def test_a_head_scores_questions_in_the_language_it_was_fitted_on_and_clips_no_other_request():
+    rows = [row | {"question": f"Was zeigt Bild {row['id']}?"} for row in open_rows(200)]
+    vqa = V3FusionPipeline(fitted(rows, MEMBERS))
+    assert vqa(rows[0] | {"question": "Was zeigt dieses Bild?"})["score"] is not None
+    replies = {name: f"Ein train verlässt Paris, sagt {name}." for name in MEMBERS}
+    for request in ("Beschreibe das Bild.", "Was zeigt das Bild, als JSON?"):
+        result = vqa({"question": request} | replies)
+        assert result["score"] is None and f"{result['answer']}." in replies.values()

@@ -92,11 +92,11 @@ def test_token_f1_is_the_harmonic_mean_of_precision_and_recall(answer, reference
         ([{"choices": ["x", "y"], "answer_index": 0, "answers": []}], "accuracy"),
         ([{"answers": ["cat"] * 10}], "soft_accuracy"),
         ([{"answers": ["I am slowing down because the light is red.", "I brake."]}], "token_f1"),
-        ([{"answers": ["3"], "category": "human"}], "relaxed_accuracy"),
-        ([{"answers": ["3"]}, {"answers": ["4.5"]}, {"answers": ["Yes"]}], "relaxed_accuracy"),
+        ([{"answers": ["3"], "category": "human"}], "chart_accuracy"),
+        ([{"answers": ["3"]}, {"answers": ["4.5"]}, {"answers": ["Yes"]}], "numeric_match"),
         ([{"answers": ["3"]}, {"answers": ["4.5"]}], "numeric_match"),
         ([{"answers": ["3"], "topic_difficulty": "Easy"}], "accuracy"),
-        ([{"answers": ["Acme"], "docId": 1}], "anls"),
+        ([{"answers": ["Acme"], "docId": 1}], "document_accuracy"),
         ([{"answers": ["Ann Lee"]}], "exact_match"),
     ],
 )
@@ -106,10 +106,37 @@ def test_the_default_suits_the_rows(rows, name):
 
 @pytest.mark.parametrize(
     ("folder", "name"),
-    [("chartqa", "relaxed_accuracy"), ("pool_okvqa_text", "soft_accuracy"), ("pool_mathvista_text", "numeric_match")],
+    [("chartqa", "chart_accuracy"), ("pool_okvqa_text", "soft_accuracy"), ("pool_mathvista_text", "numeric_match")],
 )
 def test_the_default_on_real_data(shared_data, folder, name):
     assert default_metric(read_questions(shared_data / folder)) == name
+
+
+@pytest.mark.parametrize("fields", [{}, {"category": "human"}, {"docId": 1}], ids=["own", "chartqa", "docvqa"])
+@pytest.mark.parametrize(
+    ("question", "reference", "near"),
+    [
+        ("When did it open?", "2014", "2019"),
+        ("What is printed?", "00417", "417"),
+        ("What is printed?", "4006381333931", "4006381333932"),
+        ("What is the part number?", "88120", "88121"),
+    ],
+)
+def test_no_default_takes_a_year_or_a_code_that_is_nearly_right(fields, question, reference, near):
+    row = {"question": question, "answers": [reference], **fields}
+    metric = METRICS[default_metric([row, {"answers": ["Peru"], **fields}])]
+    assert (metric(f"{reference}.", row), metric(near, row)) == (1, 0)
+
+
+def test_a_reading_off_a_chart_keeps_its_tolerance():
+    assert score("chart_accuracy", "46", "45", question="What is the number of cases?") == 1
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_every_metric_reads_past_thoughts_and_after_yes(name):
+    assert score(name, "<think>pasta</think> <answer>rice</answer>", "rice") == 1
+    assert score(name, "Yes, there is a kite.", "yes") == 1
+    assert score(name, "Yes, there is no doubt.", "no") == 0
 
 
 def mmmu_accuracy(response, question_type, truth, choices):

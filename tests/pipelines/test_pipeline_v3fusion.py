@@ -90,3 +90,15 @@ def test_the_members_dtype_does_not_round_the_heads(tmp_path):
     halved = pipeline("v3fusion-vqa", model=str(tmp_path), dtype=torch.bfloat16)
     assert halved(rows) == pipeline("v3fusion-vqa", model=str(tmp_path))(rows)
     assert halved.runtime.dtype == torch.bfloat16
+
+
+def test_a_replayed_reply_that_names_no_option_is_no_answer():
+    vqa = V3FusionPipeline(members=[{"name": "vague"}])
+    result = vqa({"question": "Which?", "choices": ["cat", "dog"], "vague": "Hard to say."})
+    assert (result["answer"], result["answer_index"], result["members"]["vague"]["answer"]) == (None, None, None)
+
+
+def test_an_open_answer_is_read_past_thoughts_and_sentences_that_open_with_yes_agree():
+    replies = {"a": "No, there is a bus there.", "b": "<think>No?</think>Yes.", "c": "Yes, there is a bus there."}
+    result = V3FusionPipeline(members=[{"name": name} for name in replies])({"question": "Is it a bus?", **replies})
+    assert result["answer"] == "Yes"

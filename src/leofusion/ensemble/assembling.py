@@ -21,11 +21,11 @@ from .fingerprints import content_key
 from .open_recipe import OpenRecipe
 from .paper_recipe import fuse_team, paper_recipe
 from .pool import Pool
+from .pooling_recipe import pooling_recipe
 from .recipes import Fitted, Settings
 from .splits import MIN_GROUPS, held_out
 from .stopping import consulted, fit_policies
 
-RECIPES = ("default", "paper")
 LED_WORTH_IT = 0.01  # it makes an ensemble hundreds of megabytes, and each answer slower
 LED_MIN_ROWS = 1000  # to be tried unasked
 
@@ -62,6 +62,9 @@ def default_recipe(pool: Pool, settings: Settings) -> Fitted:
     return led if ours > its + LED_WORTH_IT else light
 
 
+RECIPES = {"default": default_recipe, "pooling": pooling_recipe, "paper": paper_recipe}
+
+
 def assemble(
     pools: Mapping[str, Pool], specs: Sequence[MemberSpec], recipe: str, settings: Settings
 ) -> tuple[V3FusionModel, dict[str, Findings]]:
@@ -72,7 +75,7 @@ def assemble(
         aside = held_out(pool.groups, kind, settings.seed)
         development, _ = parts[kind] = pool.take(~aside), pool.take(aside)
         with seeded(settings.seed):
-            fitted = fits[kind] = (paper_recipe if recipe == "paper" else default_recipe)(development, settings)
+            fitted = fits[kind] = RECIPES[recipe](development, settings)
             if recipe != "paper" and (guard := fit_novelty(development, fitted.team[0], settings.seed)):
                 novelty[kind] = guard
         tracks[kind] = Track(

@@ -47,7 +47,8 @@ def fit(
         members: The pool. By default those that were recorded, or every column with one number a choice.
         max_members: The largest team.
         max_error: The share of verified answers that may be wrong.
-        recipe: "default", or "paper" for V3Fusion as published.
+        recipe: "default"; "pooling" for one weight a member and nothing about the task; or "paper" for
+            V3Fusion as published.
         metric: What an open answer is scored by. By default the one that suits the data.
         fitness: For focal teams: "focal", "appendix", one term's name, or weights by term.
         search: For the paper's pruning: "auto", "brute" or "genetic".
