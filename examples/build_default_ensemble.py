@@ -13,7 +13,6 @@ import tempfile
 from pathlib import Path
 
 import leofusion
-from leofusion.data.groups import group_rows
 from leofusion.processing.pictures import open_picture
 
 LARGER, SMALLER = (
@@ -33,9 +32,8 @@ NOTE = (
 
 def rows_to_fit(folder: Path, count: int) -> list[dict]:
     rows = list(leofusion.read_questions(folder))
-    groups = group_rows(rows)
-    scored = set(groups[:SCORED_ROWS])
-    rows = [row for row, group in zip(rows, groups, strict=True) if group not in scored]
+    scored = {row["image_id"] for row in rows[:SCORED_ROWS]} - {None}
+    rows = [row for row in rows[SCORED_ROWS:] if row["image_id"] not in scored]
     chosen = rows[-count:]
     if folder.name == "scienceqa":
         small = [row for row in rows[:-count] if max(open_picture(row["images"][0]).size) <= THUMBNAIL_SIDE]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from ..processing.answer_length import answer_length, request_key
+from ..processing.answer_length import answer_length, is_bare_question, request_key
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
 
@@ -69,19 +69,20 @@ class Head(Fitted):
 
     def was_fitted_for(self, questions: Sequence[Question]) -> torch.Tensor:
         """`(rows,)` for open questions. A head that learned to give short answers would clip any other request's."""
-        known = set(self.tensors["request_keys"].tolist()) if "request_keys" in self.tensors else set()
+        known = set(self.tensors["request_keys"].tolist()) if "request_keys" in self.tensors else None
 
         def is_supported(question: Question) -> bool:
-            length = answer_length(question)
-            return length == "short" or (length == "unknown" and request_key(question) in known)
+            if (length := answer_length(question)) != "unknown":
+                return length == "short"
+            # A head of format 1 kept no note of its requests.
+            return is_bare_question(question) if known is None else request_key(question) in known
 
         return torch.tensor([self.settings["long_answers"] or is_supported(question) for question in questions])
 
     def keep_requests(self, questions: Sequence[Question]) -> None:
-        """Note how the fitted questions of unknown length begin."""
-        keys = sorted({request_key(question) for question in questions if answer_length(question) == "unknown"})
-        if keys:
-            self.tensors["request_keys"] = nn.Parameter(torch.tensor(keys), requires_grad=False)
+        """Note how the fitted questions of unknown length are put. No request has the key 0."""
+        keys = {request_key(question) for question in questions if answer_length(question) == "unknown"}
+        self.tensors["request_keys"] = nn.Parameter(torch.tensor([0, *sorted(keys)]), requires_grad=False)
 
     def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
         raise NotImplementedError

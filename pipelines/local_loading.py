@@ -48,9 +48,10 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 def member_dtype(device: torch.device, config: Any) -> torch.dtype:
-    """float16 only for a model that is stored in it. Others, such as Gemma 3, can overflow its range."""
+    """Gemma's activations overflow float16, so it gets bfloat16 even where that is emulated."""
     dtype = best_dtype(device)
-    return torch.bfloat16 if dtype == torch.float16 and config.dtype != torch.float16 else dtype
+    is_gemma = "gemma" in config.get_text_config().model_type
+    return torch.bfloat16 if dtype == torch.float16 and is_gemma else dtype
 
 
 def quantization(bits: str, dtype: torch.dtype, **settings: Any) -> BitsAndBytesConfig:

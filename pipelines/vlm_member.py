@@ -1,6 +1,7 @@
 """A member that is any model of `AutoModelForImageTextToText`, LEO included."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -73,14 +74,14 @@ class VlmMember:
                 opinions.update(zip(batch, self.respond(list(batch.values()), limit), strict=True))
                 if self.thinking.closing_tag != thought_before:
                     return self.answer(questions)
-        return [opinions[question] for question in questions]
+        return [replace(opinions[q], text=final_answer(opinions[q].text or "")) for q in questions]
 
     @torch.no_grad()
     def respond(self, prompts: Sequence[Prompt], limit: int) -> list[Opinion]:
         opinions = {}
         for position, tokens, likelihood, embedding in self.runner.responses(prompts, limit):
             self.thinking.begins_in(tokens)
-            text = final_answer(self.tokenizer.decode(tokens, skip_special_tokens=True))
+            text = self.tokenizer.decode(tokens, skip_special_tokens=True).strip()
             opinions[position] = Opinion(text=text, log_likelihood=likelihood, embedding=embedding)
         return [opinions[position] for position in range(len(prompts))]
 

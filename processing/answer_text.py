@@ -115,11 +115,11 @@ _BESIDE_ANOTHER_SCRIPT = re.compile(r"[A-Z] ?[^\W\u0000-\u024f]")
 
 
 def _letter_in_another_language(text: str, choices: Sequence[str]) -> str | None:
-    """The one letter in the last clause that has a word for "answer", or with which a reply in another script opens."""
+    """The one letter in the first clause that has a word for "answer", or with which a reply in another script opens."""
     text = re.sub(r":\s+", ": ", unicodedata.normalize("NFKC", text))
     clauses = [clause.strip() for clause in _CLAUSE_END.split(text)]
     stating = [clause for clause in clauses if _ANSWER_IN_OTHER_LANGUAGES.search(clause)]
-    for clause in stating[::-1] or filter(_BESIDE_ANOTHER_SCRIPT.match, clauses[:1]):
+    for clause in stating or filter(_BESIDE_ANOTHER_SCRIPT.match, clauses[:1]):
         for choice in choices:  # the C of "Vitamin C" is no label
             clause = clause.replace(choice, " ") if len(choice.strip()) > 1 else clause
         if (found := set(_LONE_CAPITAL.findall(clause))) and not _NOT_IN_OTHER_LANGUAGES.search(clause):
@@ -145,8 +145,6 @@ def parse_choice(response: str, choices: Sequence[str]) -> int | None:
         return letters.get(bare[1].upper())
     if stated := _STATED.findall(text):
         return letters.get("".join(stated[-1]))
-    if letter := _letter_in_another_language(text, choices):
-        return letters.get(letter)
     if verdict := yes_or_no(text):
         same = [index for index, choice in enumerate(choices) if choice.strip(" .").casefold() == verdict]
         if same:
@@ -158,6 +156,8 @@ def parse_choice(response: str, choices: Sequence[str]) -> int | None:
         return None
     if opening and opening[1] in letters:
         return letters[opening[1]]
+    if letter := _letter_in_another_language(text, choices):
+        return letters.get(letter)
     if (closing := _CLOSING.search(text[-20:])) and closing[1] in letters and closing[1] not in choices:
         return letters[closing[1]]
     sentences = _SENTENCE_END.split(text)

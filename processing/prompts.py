@@ -11,6 +11,9 @@ LONG_ANSWER_TOKENS = 512
 MOST_LETTERED = 10  # options
 NAME_WORDS = 8  # a longer option is a statement, which has to be read to be judged
 BREVITY = "Answer the question using a single word or phrase."
+ABOUT_THE_LIST = re.compile(
+    r"\b(which (one )?of|of the above|following|listed|options?|choices?|except|odd one)\b", re.I
+)
 IMAGE_MARKER = re.compile(r"<image[ _]?(\d{1,3})>")
 
 
@@ -26,7 +29,8 @@ def choice_scoring(question: Question, scoring: str, letters: int = len(LETTERS)
     classes, but can say what it sees.
     """
     options = question.options
-    if scoring == "auto" and len(options) > MOST_LETTERED and max(len(o.split()) for o in options) <= NAME_WORDS:
+    are_many_names = len(options) > MOST_LETTERED and max(len(option.split()) for option in options) <= NAME_WORDS
+    if scoring == "auto" and are_many_names and not ABOUT_THE_LIST.search("\n".join([question.text, *options])):
         return "names"
     return "letters" if scoring != "options" and len(options) <= letters else "options"
 

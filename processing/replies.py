@@ -23,13 +23,13 @@ _KEEPS_ITS_STOP = re.compile(r"\.\.$|\b(?:[^\W\d]\.){2}$|[^\W\d]{4}[.!?]\s|[。\
 def final_answer(reply: str) -> str:
     """What follows the thoughts, or stands in answer tags. Thoughts that never end leave nothing.
 
-    The opening tag may be missing, since some chat templates write it into the prompt.
+    An opening tag may be missing, where it was the end of the prompt.
     """
     text = THOUGHT_END.split(reply)[-1]
     *before, tagged = _ANSWER_START.split(text)
     if before:
         return _ANSWER_END.split(tagged)[0].strip()
-    return "" if THOUGHT_START.match(text.lstrip()) else text.strip()
+    return "" if THOUGHT_START.match(text.lstrip()) else _ANSWER_END.split(text)[0].strip()
 
 
 def without_full_stop(answer: str) -> str:

@@ -26,7 +26,9 @@ class PlainMember:
         ]
         texts = [text + opening for text in self.processor.apply_chat_template(chats, add_generation_prompt=True)]
         tiles = getattr(self.spec, f"{questions[0].kind}_tiles")
-        _, sizing = within_budget(self.processor.image_processor, [q.pictures[0] for q in questions], tiles, self.spec.resolution)
+        _, sizing = within_budget(
+            self.processor.image_processor, [q.pictures[0] for q in questions], tiles, self.spec.resolution
+        )
         inputs = self.processor(
             text=texts, images=[q.pictures for q in questions], padding=True, return_tensors="pt", **sizing
         )

@@ -14,13 +14,13 @@ def test_the_default_towers_are_the_papers_and_survive_saving(tmp_path):
     assert (first.image_size, first.feature_size, first.tokens_per_side) == (448, 4096, 16)
     assert (second.image_size, second.feature_size, second.tokens_per_side) == (1024, 4096, 16)
     assert config.tokens_per_tile == 512
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"format_version": 2}, "format 2.*upgrade"),
+        ({"format_version": 3}, "format 3.*upgrade"),
         ({"active_towers": []}, "active_towers"),
         ({"active_towers": "first"}, "active_towers"),
         ({"second_branch": {"unshuffle": 3}}, "64 patches a side.*by 3"),

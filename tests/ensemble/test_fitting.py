@@ -24,7 +24,7 @@ def test_the_folder_holds_numbers_and_code_but_no_row(folder):
     for path in folder.iterdir():
         assert not re.search(rb"Which is it|option \d{5}", path.read_bytes())
     config = json.loads((folder / "config.json").read_text())
-    assert (config["format_version"], config["manifest"]["seed"]) == (1, 3)
+    assert (config["format_version"], config["manifest"]["seed"]) == (2, 3)
     assert config["manifest"]["choice"]["pool"].keys() == {"ace", "<script>|$b_$", "dud"}
 
 

@@ -111,6 +111,6 @@ def test_a_head_scores_questions_in_the_language_it_was_fitted_on_and_clips_no_o
     vqa = V3FusionPipeline(fitted(rows, MEMBERS))
     assert vqa(rows[0] | {"question": "Was zeigt dieses Bild?"})["score"] is not None
     replies = {name: f"Ein train verlässt Paris, sagt {name}." for name in MEMBERS}
-    for request in ("Beschreibe das Bild.", "Was zeigt das Bild, als JSON?"):
+    for request in ("Beschreibe das Bild.", "Was zeigt das Bild, als JSON?", "Was ist das? Antworte in Sätzen."):
         result = vqa({"question": request} | replies)
         assert result["score"] is None and f"{result['answer']}." in replies.values()

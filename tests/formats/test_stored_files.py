@@ -9,6 +9,7 @@ from PIL import Image
 from transformers import pipeline
 
 from leofusion import V3FusionPipeline, predict, read_questions, record
+from leofusion.ensemble.record_files import recorded_specs
 from tests.support.tiny_leo import encode, load, picture, user
 from tests.support.watched_member import Watched, questions
 
@@ -44,3 +45,12 @@ def test_stored_records_replay_and_stored_runs_go_on(folder, tmp_path):
     record([recorded := Watched()], rows, copy / "records")
     predict(predicted := Watched(), rows, copy / "predicted.jsonl")
     assert recorded.asked == predicted.asked == [3] and len(read_questions(copy / "records")) == 4
+
+
+def test_format_1_keeps_the_resolution_that_it_had(tmp_path):
+    folder = Path(__file__).with_name("v1")
+    pipeline("v3fusion-vqa", model=str(folder)).save_pretrained(tmp_path)
+    specs = pipeline("v3fusion-vqa", model=str(tmp_path)).model.config.member_specs
+    specs += recorded_specs(read_questions(folder / "records"))
+    assert {(spec.resolution, spec.scoring) for spec in specs} == {("native", "letters")}
+    assert load(folder / "leo")[1].image_processor.tiling == "native"

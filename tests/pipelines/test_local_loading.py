@@ -66,8 +66,8 @@ def test_a_checkpoint_that_is_stored_quantised_is_loaded_onto_the_given_device(t
 
 
 @pytest.mark.parametrize("device", ["mps", "cuda"])
-@pytest.mark.parametrize(("stored", "used"), [("bfloat16", "bfloat16"), (None, "bfloat16"), ("float16", "float16")])
-def test_only_a_model_that_is_stored_in_float16_is_run_in_it(device, stored, used, monkeypatch):
+@pytest.mark.parametrize(("family", "used"), [("gemma3", "bfloat16"), ("paligemma", "bfloat16"), ("llava", "float16")])
+def test_gemma_is_never_run_in_float16(device, family, used, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
-    config = AutoConfig.for_model("gemma3", dtype=stored)
+    config = AutoConfig.for_model(family, dtype="float16")
     assert local_loading.member_dtype(torch.device(device), config) == getattr(torch, used)

@@ -12,8 +12,8 @@ COLOURS = ["red", "green", "yellow", "black", "blue", "orange", "purple", "brown
 
 @pytest.fixture(scope="module")
 def picture():
-    picture = Image.new("RGB", (256, 256), "white")
-    ImageDraw.Draw(picture).ellipse((48, 48, 208, 208), fill="blue")
+    picture = Image.new("RGB", (160, 160), "white")
+    ImageDraw.Draw(picture).ellipse((30, 30, 130, 130), fill="blue")
     return picture
 
 
@@ -25,7 +25,7 @@ def default():
 def test_the_default_ensemble_answers_both_kinds_but_vouches_for_no_stranger(default, picture):
     row = {"image": picture, "question": "What colour is the circle?"}
     chosen, written = default([row | {"choices": ["pink", "blue", "grey"]}, row])
-    assert (chosen["answer"], written["answer"].strip(".").lower()) == ("blue", "blue")
+    assert (chosen["answer"], written["answer"].lower()) == ("blue", "blue")
     assert 0.5 < chosen["score"] < 1
     assert not written["verified"]
     assert all(len(member["revision"]) == 40 for member in default.model.config.members)
@@ -35,7 +35,7 @@ def test_the_default_ensemble_describes_in_whole_sentences(default, picture):
     result = default(image=picture, question="Describe this picture in one sentence.")
     assert len(result["answer"].split()) > 4
     assert "blue" in result["answer"].lower()
-    assert result["answer"] in [member["answer"] for member in result["members"].values()]
+    assert any(member["answer"].startswith(result["answer"]) for member in result["members"].values())
     assert not result["verified"]
 
 

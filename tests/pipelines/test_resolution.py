@@ -33,10 +33,11 @@ def test_by_default_a_member_gets_its_own_processor_s_tiles(family):
 @pytest.mark.parametrize(
     ("size", "resolution", "count"),
     [
-        ((640, 446), "auto", 2 * 2 + 1),
+        ((640, 446), "auto", 4 * 3 + 1),
         ((524, 1280), "auto", 4 * 2 + 1),
-        ((300, 300), "auto", 1),
-        ((640, 446), "processor", 4 * 3 + 1),
+        ((300, 300), "auto", 2 * 2 + 1),
+        ((160, 160), "auto", 1),
+        ((300, 300), "processor", 4 * 4 + 1),
         ((640, 446), "native", 1),
         ((1024, 1024), "native", 2 * 2 + 1),
     ],

@@ -21,7 +21,7 @@ def assert_same(inputs, expected):
     torch.testing.assert_close(dict(inputs), dict(expected))
 
 
-@pytest.mark.parametrize(("size", "splits"), [((96, 64), True), ((32, 96), True), ((20, 20), False)])
+@pytest.mark.parametrize(("size", "splits"), [((96, 64), True), ((32, 96), True), ((10, 10), False)])
 def test_the_prompt_is_the_base_models_own(size, splits):
     conversation = [user(picture(*size), "What is this?")]
     ours = encode(AutoProcessor.from_pretrained(tiny_leo(), image_seq_length=4), conversation)
@@ -43,7 +43,7 @@ def test_each_prompt_has_placeholders_for_exactly_its_own_tiles(processor, sizes
 
 @given(st.lists(st.sampled_from(["<image>", "<ima", "ge>", "<end_of_utterance>", "<global-img>", " a"]), min_size=1))
 def test_text_that_spells_special_tokens_stays_text(processor, pieces):
-    ids = encode(processor, [user(picture(20, 20), *pieces)])["input_ids"][0]
+    ids = encode(processor, [user(picture(10, 10), *pieces)])["input_ids"][0]
     assert processor.decode(ids, skip_special_tokens=True) == f"User: {''.join(pieces)}\nAssistant:"
 
 

@@ -37,6 +37,10 @@ def test_every_image_is_placed_once(parts, count):
         "What is the total? Answer in a full sentence.",
         "Which parts are damaged, one per line?",
         "Is it broken, and why?",
+        "List 3 objects in the image?",
+        "Translate the text to French?",
+        "What is the total, with your reasoning?",
+        "Is er schade en zo ja, beschrijf deze uitvoerig?",
         "Reply in French. What is this?",
         "Beschreibe das Bild.",
         "Kannst du das Bild ausführlich beschreiben?",
@@ -84,6 +88,10 @@ def test_only_many_names_are_left_out_of_the_prompt(count, words, setting, scori
     question = Question("Which?", choices=tuple(f"kind{number}" + " x" * (words - 1) for number in range(count)))
     assert choice_scoring(question, setting) == scoring
     assert ("kind3" in prompt_text(question, scoring)) == (scoring != "names")
+
+
+def test_a_question_about_the_list_gets_the_list():
+    assert choice_scoring(Question("Which of these is NOT shown?", choices=tuple("abcdefghijkl")), "auto") == "letters"
 
 
 @given(st.lists(st.sampled_from(["<|im_end|>", "<image>", "<", "image>", " what "])).map("".join))

@@ -14,6 +14,10 @@ def test_only_what_follows_the_thoughts_is_read(tags, thoughts, opened, tagged):
     assert final_answer(reply) == "C" and parse_choice(reply, ANIMALS) == 2
 
 
+def test_an_answer_tag_that_the_prompt_opened_is_closed():
+    assert final_answer("rice</answer>") == "rice"
+
+
 def test_thoughts_that_never_end_name_nothing():
     assert parse_choice("<think>The answer is B, unless", ANIMALS) is None
 
@@ -24,6 +28,8 @@ def test_thoughts_that_never_end_name_nothing():
         ("答案是C，因为它不是ant", 2),
         ("答えはＢです。", 1),
         ("Ｂ", 1),
+        ("答案是B。选项C是马。", 1),
+        ("B. Biene. Antwort A ist eine Ameise.", 1),
         ("C입니다", 2),
         ("정답은 A입니다", 0),
         ("Die Antwort lautet: B", 1),

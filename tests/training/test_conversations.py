@@ -10,7 +10,7 @@ from leofusion import Question
 from leofusion.composition import compose
 from leofusion.data import read_questions
 from leofusion.pipelines.prompt_encoder import PromptEncoder
-from leofusion.processing.prompts import prompt_text
+from leofusion.processing.prompts import choice_scoring, prompt_text
 from leofusion.training.batches import IGNORED, Collator
 from leofusion.training.conversations import conversation_of, whole_conversations
 from leofusion.training.samples import SampleEncoder, TooLong
@@ -104,6 +104,7 @@ def test_special_tokens_in_the_data_stay_text(processor):
     ("row", "target"),
     [
         ({"question": "Which?", "hint": "Look", "choices": ["x", "", "z"], "answer_index": 2}, "B"),
+        ({"question": "Which?", "choices": [f"Kind {n}" for n in range(12)], "answer_index": 3}, "Kind 3"),
         ({"question": "Is <image 2> first?", "answers": ["no", "yes", "yes"]}, "yes"),
         ({"question": "Who?", "answers": ["Ann", "Bo"], "answer_scores": [0.3, 1.0]}, "Bo"),
     ],
@@ -111,7 +112,8 @@ def test_special_tokens_in_the_data_stay_text(processor):
 def test_a_question_is_trained_as_a_member_is_asked_it(processor, row, target):
     row = row | {"images": [picture(64, 32), picture(30, 70, seed=1)]}
     question = Question.from_row(row)
-    asked = PromptEncoder(processor, load(tiny_leo())[0].config).encode(question, prompt_text(question), None)
+    text = prompt_text(question, choice_scoring(question, "auto"))
+    asked = PromptEncoder(processor, load(tiny_leo())[0].config, "auto").encode(question, text, None)
     batch = batch_of(processor, row)
     assert torch.equal(batch["input_ids"][:, : len(asked)], asked.tokens["input_ids"])
     assert torch.equal(torch.cat([pixels for _, pixels in batch["images"]]), asked.vision["pixel_values"])

@@ -33,7 +33,9 @@ def pooling_recipe(pool: Pool, settings: Settings) -> Fitted:
     def fit_heads(rows: Pool) -> list[Head]:
         return [_pool_of(_examples(rows.take(names=team[:size]))) for size in range(1, len(team) + 1)]
 
-    values_by_size = {size: _out_of_fold(pool.take(names=team[:size]), settings.seed) for size in range(1, len(team) + 1)}
+    values_by_size = {
+        size: _out_of_fold(pool.take(names=team[:size]), settings.seed) for size in range(1, len(team) + 1)
+    }
     trial = Trial(np.arange(len(pool)), values_by_size, pool.option_credit)
     return Fitted(team, fit_heads(pool), trial, team[0], account, refit=fit_heads)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..data.cells import as_list, as_text
 from ..data.columns import find_column
-from ..processing.prompts import bind_images, prompt_text
+from ..processing.prompts import bind_images, choice_scoring, prompt_text
 from ..processing.questions import Question
 
 Row = Mapping[str, Any]
@@ -68,9 +68,10 @@ def conversation_of(row: Row) -> Conversation:
     question = Question.from_row(row)
     if not question.text.strip():
         raise ValueError("the question is empty")
-    lettered = len(question.offered) <= len(LETTERS)
-    prompt = bind_images(prompt_text(question, lettered), len(question.images))
-    return Conversation([("user", prompt), ("assistant", [_answer(question, lettered)])], list(question.images))
+    scoring = choice_scoring(question, "auto")
+    prompt = bind_images(prompt_text(question, scoring), len(question.images))
+    answer = _answer(question, lettered=scoring == "letters")
+    return Conversation([("user", prompt), ("assistant", [answer])], list(question.images))
 
 
 def _turns_cell(row: Row) -> Any:
