@@ -47,6 +47,9 @@ class Track:
         uncertainty_threshold: Algorithm 1's. Answers above it are rectified, and under that rule not verified.
         best_member: Whose answer stands where the head cannot be trusted.
         novelty: Tensor shapes of the test that an image is like the fitted ones.
+        wording: The same for a question and its options.
+        general: Whether the heads know nothing of the task, and so also serve unfamiliar rows.
+        stale: Whether a member has changed since the calibration, which then holds for no row.
         metric: What an open answer's credit was measured with.
     """
 
@@ -59,6 +62,9 @@ class Track:
     uncertainty_threshold: float | None = None
     best_member: str | None = None
     novelty: dict[str, Any] | None = None
+    wording: dict[str, Any] | None = None
+    general: bool = False
+    stale: bool = False
     metric: str | None = None
 
     @classmethod
@@ -88,6 +94,7 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
         members: Each member's `MemberSpec`, as a dict.
         tracks: A `Track`, as a dict, for each kind of question that was fitted.
         fitted_rows: How many rows' fingerprints the weights hold.
+        fitted_pictures: Tensor shapes of those rows' sketches.
         manifest: How the ensemble came about: its data, pool, search, scores and held-out figures.
     """
 
@@ -97,6 +104,7 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
     members: list[dict[str, Any]] | None = None
     tracks: dict[str, Any] | None = None
     fitted_rows: int = 0
+    fitted_pictures: dict[str, Any] | None = None
     manifest: dict[str, Any] | None = None
     format_version: int = FORMAT_VERSION
 

@@ -48,6 +48,8 @@ def summary_lines(config: V3FusionConfig, kind: str) -> list[str]:
     ]
     if (config.manifest or {})[kind].get("refitted_on_all_rows") and figures["unverified"]:
         lines.append("The head was then trained again with those rows too.")
+    if track.stale:
+        return [*lines, "A member has changed since. Until it is recalibrated, it gives no score and verifies nothing."]
     verified = f"{100 * figures['coverage']['value']:.0f}% of those rows are verified"
     if track.rule == "uncertainty":
         return [*lines, f"{verified}: their uncertainty is below Algorithm 1's threshold, which bounds no error rate."]
@@ -76,8 +78,8 @@ def ensemble_card(config: V3FusionConfig) -> str:
         "\n## Data\n",
         _plain(manifest.get("data") or "The heads learned from the author's labelled questions."),
         f"\nThey were fitted by the {manifest['recipe']} recipe on the members' outputs for {config.fitted_rows:,} "
-        "questions. No row is stored: question fingerprints, words and answer counts are kept as hashes. A hash does "
-        "not hide a text that someone can guess.",
+        "questions. No row is stored: question fingerprints, words and answer counts are kept as hashes, and each "
+        "picture as a sketch of 64 bytes. A hash does not hide a text that someone can guess.",
     ]
     for kind in sorted(config.tracks):
         lines += [f"\n## {TITLES[kind]}\n", *map(_plain, summary_lines(config, kind))]

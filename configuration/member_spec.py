@@ -1,11 +1,13 @@
 """How an ensemble or a set of records names a member and says how it was run."""
 
-from dataclasses import asdict, dataclass, fields
+import os
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 SCORINGS = ("auto", "letters", "options")
 QUANTIZATIONS = ("4bit", "8bit")
 RESOLUTIONS = ("auto", "processor", "native")
+SELDOM_SET = ("quantize", "served_as", "fingerprint")
 
 
 @dataclass
@@ -25,6 +27,7 @@ class MemberSpec:
         served_as: The model's name at the endpoint that ran it. The address is the caller's to give, each time.
         resolution: "processor" is what the model's own processor gives. "auto" is that too, but enlarges a small
             picture less for SmolVLM. "native" gives no more tiles than the pixels fill.
+        fingerprint: A hash of what has no revision to pin: a folder's weights, an object's code or a server's address.
     """
 
     name: str
@@ -39,6 +42,7 @@ class MemberSpec:
     quantize: str | None = None
     served_as: str | None = None
     resolution: str = "auto"
+    fingerprint: str | None = None
 
     def __post_init__(self) -> None:
         if self.scoring not in SCORINGS:
@@ -59,11 +63,27 @@ class MemberSpec:
             raise ValueError(f"Member {settings.get('name')!r} has unknown settings: {', '.join(sorted(unknown))}.")
         return cls(**settings)
 
+    def scores_as(self, other: MemberSpec) -> bool:
+        """Whether both are known to give the same outputs. A folder may have moved, and an opening be yet to find."""
+        if not (self.fingerprint or self.model):
+            return False
+        unknown: dict[str, Any] = {"recorded_as": None} | ({"model": None} if self.fingerprint else {})
+        unknown |= {"opening": None} if None in (self.opening, other.opening) else {}
+        return replace(self, **unknown) == replace(other, **unknown)
+
+    def differs_from(self, other: MemberSpec) -> bool:
+        """Of recorded outputs, where two members that are known by name alone have to pass for the same."""
+        return not self.scores_as(other) and replace(self, recorded_as=None) != replace(other, recorded_as=None)
+
     def to_dict(self) -> dict[str, Any]:
         """What few members have is left out where it is not set."""
-        return {key: value for key, value in asdict(self).items() if value or key not in ("quantize", "served_as")}
+        return {key: value for key, value in asdict(self).items() if value or key not in SELDOM_SET}
 
 
 def from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
-    """A member as format 1 stored it, which had one resolution and so named none."""
-    return {"resolution": "native", **settings}
+    """A member as format 1 stored it, which had one resolution and so named none.
+
+    A Hub id without a revision was only a column's name, and is not run unless the user binds it.
+    """
+    is_a_name = not settings.get("revision") and not os.path.isabs(settings.get("model") or "")
+    return {"resolution": "native", **settings} | ({"model": None} if is_a_name else {})

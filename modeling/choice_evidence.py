@@ -37,7 +37,7 @@ class ChoiceEvidence:
     def gather(cls, questions: Sequence[Question], opinions: Opinions) -> ChoiceEvidence:
         scores = torch.stack([pad_sequence([_scores(o) for o in member], True) for member in opinions], dim=1)
         width = scores.shape[2]
-        keys = torch.tensor([[*map(option_key, q.choices or ()), *[0] * width][:width] for q in questions])
+        keys = torch.tensor([_option_keys(question, width) for question in questions])
         bins = [(row, (key >> 1) % WORD_BINS) for row, q in enumerate(questions) for key in word_keys(q.text)]
         words = torch.zeros(len(questions), WORD_BINS)
         words[tuple(torch.tensor(bins, dtype=torch.long).reshape(-1, 2).T)] = 1
@@ -66,6 +66,13 @@ class ChoiceEvidence:
 def option_key(option: str) -> int:
     """0 for an empty option."""
     return text_key(" ".join(option.casefold().split())) if option.strip() else 0
+
+
+def _option_keys(question: Question, width: int) -> list[int]:
+    keys = [0] * width
+    for position, option in zip(question.offered, question.options, strict=True):
+        keys[position] = option_key(option)
+    return keys
 
 
 def embeddings_of(opinions: Sequence[Any]) -> torch.Tensor | None:

@@ -9,6 +9,8 @@ from ..processing.questions import Question
 from .choice_evidence import ChoiceEvidence
 from .heads import Head, Opinions, Ranking, look_up
 
+INSISTENCE = 0.7  # the probability, from the members alone, at which an option that was never right is believed
+
 
 class ChoiceHead(Head):
     """On its own, the mean of the members' probabilities."""
@@ -45,6 +47,7 @@ class SymmetricHead(ChoiceHead):
     - `position_bias`: what each member adds to a position whatever stands there, taken off first.
     - `text_keys`, `text_bias`: a prior on options whose text recurs, such as "I don't know". With it come the
       members' probabilities and a weight that follows each member's entropy (stacking).
+    - `never_right`: which of those texts no fitted row had as its answer. There the prior yields to sure members.
     - `word_axes`, `image_axes`: directions of the question and of the image that move each member's weight.
     - `hidden_*`: a small MLP over the same features.
     """
@@ -76,12 +79,22 @@ class SymmetricHead(ChoiceHead):
 
     def logits(self, evidence: ChoiceEvidence, features: torch.Tensor) -> torch.Tensor:
         t = self.tensors
-        logits = features @ t["weights"]
-        if "text_keys" in t:
-            logits = logits + look_up(evidence.option_keys, t["text_keys"], t["text_bias"])
+        logits = features @ t["weights"] + self._prior(evidence)
         if "hidden_in" in t:
             logits = logits + linear(features, t["hidden_in"], t["hidden_bias"]).tanh() @ t["hidden_out"]
         return logits
 
     def forward(self, evidence: ChoiceEvidence) -> Ranking:
-        return evidence.ranking(self.logits(evidence, self.features(evidence)))
+        logits = self.logits(evidence, self.features(evidence))
+        ranking = evidence.ranking(logits)
+        if "text_keys" in self.tensors:
+            ranking.without_prior = evidence.ranking(logits - self._prior(evidence)).values
+        if "never_right" in self.tensors:
+            never_right = look_up(evidence.option_keys, self.tensors["text_keys"], self.tensors["never_right"])
+            members_insist = (ranking.without_prior * never_right).amax(1, keepdim=True) >= INSISTENCE
+            ranking.values = torch.where(members_insist, ranking.without_prior, ranking.values)
+        return ranking
+
+    def _prior(self, evidence: ChoiceEvidence) -> torch.Tensor | float:
+        t = self.tensors
+        return look_up(evidence.option_keys, t["text_keys"], t["text_bias"]) if "text_keys" in t else 0.0

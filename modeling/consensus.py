@@ -41,7 +41,7 @@ def answer_uncertainty(opinions: Sequence[Opinion], answers: Sequence[str]) -> f
 
 
 class ConsensusHead(Head):
-    """The response that the others agree with most. Ties go to the one that its author found likeliest, then to the earlier member."""
+    """The response that the others agree with most. Ties go to the likeliest, then to the earlier member."""
 
     def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
         texts, values, uncertainty = [], [], []

@@ -22,8 +22,9 @@ class Ranking:
         values: `(rows, candidates)` how likely each is to be right; 0 where there is none.
         texts: For open questions, each row's candidates. For multiple choice they are the options.
         uncertainty: `(rows,)` Eq. 6 over the members.
-        rectified: Like `values`, for the rows whose uncertainty is too high.
+        rectified: Like `values`, for the rows whose uncertainty is too high. For options, the members' mean.
         supported: `(rows,)` whether the head was fitted for such a row.
+        without_prior: Like `values`, from the members' scores alone, where the head also has a prior on options.
     """
 
     values: torch.Tensor
@@ -31,11 +32,35 @@ class Ranking:
     uncertainty: torch.Tensor
     rectified: torch.Tensor
     supported: torch.Tensor
+    without_prior: torch.Tensor | None = None
 
     def rectify(self, threshold: float | None) -> Ranking:
         if threshold is not None:
             self.values = torch.where(self.uncertainty[:, None] > threshold, self.rectified, self.values)
         return self
+
+    def restrict(self, rows: torch.Tensor) -> Ranking:
+        """Take the head's word only for these `(rows,)`. The others' options get the members' mean."""
+        self.supported = self.supported & rows
+        if self.texts is None:
+            self.values = torch.where(self.supported[:, None], self.values, self.rectified)
+        return self
+
+    @property
+    def backed(self) -> torch.Tensor:
+        """`(rows,)` whether the members' plain mean picks the same option."""
+        if self.texts is not None:
+            return torch.ones_like(self.supported)
+        return self._of_pick(self.rectified) >= self.rectified.amax(1)
+
+    @property
+    def assurance(self) -> torch.Tensor:
+        """`(rows,)` the confidence that `verified` goes by. A prior may lower it, but never raise it."""
+        confidence = self.values.amax(1)
+        return confidence if self.without_prior is None else confidence.minimum(self._of_pick(self.without_prior))
+
+    def _of_pick(self, values: torch.Tensor) -> torch.Tensor:
+        return values.gather(1, self.values.argmax(1, keepdim=True))[:, 0]
 
 
 class Fitted(nn.Module):

@@ -14,9 +14,9 @@ from ..configuration.remote_code import export_code
 from .answer_ranker import AnswerRanker
 from .choice_heads import ChoiceHead, PaperMlp, SymmetricHead
 from .consensus import ConsensusHead, LikelihoodHead
-from .heads import Head
+from .heads import Fitted, Head
 from .led_head import LedHead
-from .novelty import Novelty
+from .novelty import Novelty, Wording
 
 if TYPE_CHECKING:  # Remote code is found by its imports: this one keeps the pipeline in every saved copy.
     from ..pipelines.pipeline_v3fusion import V3FusionPipeline  # noqa: F401
@@ -33,21 +33,24 @@ HEADS: dict[str, type[Head]] = {
 
 
 class V3FusionModel(PreTrainedModel):
-    """`heads[kind]` and `novelty[kind]` for each kind of question, and the fingerprints of the fitted rows."""
+    """`heads`, `novelty` and `wording` by kind of question, and the fingerprints of the fitted rows."""
 
     config: V3FusionConfig
     input_modalities = ("image", "text")
     # A dtype given to `pipeline` is meant for the members; rounding the heads would void their calibration.
-    _keep_in_fp32_modules_strict = ["heads", "novelty", "anchor"]
+    _keep_in_fp32_modules_strict = ["heads", "novelty", "wording", "anchor"]
 
     def __init__(self, config: V3FusionConfig) -> None:
         super().__init__(config)
-        self.heads, self.novelty = nn.ModuleDict(), nn.ModuleDict()
+        self.heads, self.novelty, self.wording = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
         for kind in KINDS:
             track = config.track(kind)
             self.heads[kind] = nn.ModuleList(HEADS[head["kind"]].from_description(**head) for head in track.heads)
             if track.novelty:
                 self.novelty[kind] = Novelty.from_description(**track.novelty)
+            if track.wording:
+                self.wording[kind] = Wording.from_description(**track.wording)
+        self.fitted_pictures = Fitted.from_description(**config.fitted_pictures or {})
         self.register_buffer("fitted_keys", torch.zeros(config.fitted_rows, dtype=torch.int64))
         # transformers reads a model's device and dtype off a parameter, and unfitted heads have none.
         self.anchor = nn.Parameter(torch.zeros(1), requires_grad=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import chain
 from threading import Lock
 from typing import Any
@@ -15,24 +16,39 @@ from ..modeling.modeling_v3fusion import HEADS
 from ..processing.candidates import answers_to_rate
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
-from .results import Verdict
+from .results import UNVERIFIABLE, Verdict
 from .seats import Seat
 
 Turns = Mapping[str, Lock]  # by place
 Heard = Mapping[Question, dict[str, Opinion]]
 
 
-def judge(model: Any, kind: str, track: Track, questions: Sequence[Question], opinions: Opinions) -> Ranking:
+@dataclass
+class Judgement:
+    """
+    Attributes:
+        familiar: `(rows,)` whether the calibration holds.
+        assurance: `(rows,)` what the threshold for `verified` is applied to; `UNVERIFIABLE` where none will do.
+    """
+
+    ranking: Ranking
+    familiar: torch.Tensor
+    assurance: torch.Tensor
+
+
+def judge(model: Any, kind: str, track: Track, questions: Sequence[Question], opinions: Opinions) -> Judgement:
     """The verdict of the first members of the team, rectified where the track says so."""
     with torch.no_grad():
-        return model.head(kind, len(opinions)).rank(questions, opinions).rectify(track.uncertainty_threshold)
-
-
-def is_familiar(model: Any, kind: str, first_opinions: Sequence[Opinion]) -> torch.Tensor:
-    """`(rows,)` whether the first member saw each image as like the fitted ones, where that was recorded."""
-    if kind not in model.novelty:
-        return torch.ones(len(first_opinions), dtype=torch.bool)
-    return model.novelty[kind].familiar(embeddings_of(first_opinions), len(first_opinions))
+        ranking = model.head(kind, len(opinions)).rank(questions, opinions).rectify(track.uncertainty_threshold)
+    familiar = torch.full((len(questions),), not track.stale)
+    if kind in model.wording:
+        familiar &= model.wording[kind].familiar(questions)
+    if kind in model.novelty and (guard := model.novelty[kind]).member < len(opinions):
+        familiar &= guard.familiar(embeddings_of(opinions[guard.member]), len(questions))
+    if track.stale or not track.general:
+        ranking.restrict(familiar)
+    familiar &= ranking.supported
+    return Judgement(ranking, familiar, ranking.assurance.masked_fill(~(familiar & ranking.backed), UNVERIFIABLE))
 
 
 def consult_team(
@@ -83,12 +99,13 @@ def _cascade(
         if not (whole := _without_failure(waiting, heard)):
             continue
         opinions = [[heard[question][name] for question in whole] for name in track.team[:size]]
-        ranking = judge(model, kind, track, whole, opinions)
-        familiar = is_familiar(model, kind, opinions[0])
+        judged = judge(model, kind, track, whole, opinions)
         # What the stops were fitted on says nothing of other rows, so those hear the whole team.
-        sure = (ranking.values.amax(1) >= stop) & ranking.supported & familiar
+        sure = (judged.ranking.values.amax(1) >= stop) & judged.familiar
+        familiar, assurance = judged.familiar.tolist(), judged.assurance.tolist()
         for row in range(len(whole)) if size == len(team) else sure.nonzero()[:, 0].tolist():
-            verdicts[whole[row]] = Verdict(whole[row], heard[whole[row]], ranking, row, bool(familiar[row]))
+            question = whole[row]
+            verdicts[question] = Verdict(question, heard[question], judged.ranking, row, familiar[row], assurance[row])
         waiting = [question for question in waiting if question not in verdicts]
     return [verdicts.get(question) or _pool_the_rest(question, heard[question]) for question in questions]
 
@@ -124,4 +141,4 @@ def _pool_the_rest(question: Question, opinions: Mapping[str, Opinion]) -> Verdi
     rest = {name: opinion for name, opinion in opinions.items() if name not in failed}
     head = HEADS[UNFITTED_HEADS[question.kind]]()
     ranking = head.rank([question], [[opinion] for opinion in rest.values()]) if rest else None
-    return Verdict(question, rest, ranking, 0, familiar=False, failed=failed)
+    return Verdict(question, rest, ranking, 0, failed=failed)

@@ -15,6 +15,8 @@ from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError, InferenceTimeoutError, OfflineModeIsEnabled
 from huggingface_hub.utils import httpx
 
+from .member_fingerprints import short_hash
+
 # Given no key, huggingface-hub's client would send the caller's Hub token.
 NO_KEY = "no-key"
 PASSING = (408, 429, 500, 502, 503, 504)
@@ -37,6 +39,7 @@ class Endpoint:
         timeout: Seconds to wait for a response.
         retries: Further attempts after a time-out, a broken connection or a status that says "later".
         top_logprobs: How many likeliest tokens to ask for; 0 for a server that refuses the question.
+        version: The caller's name for what is served. It stands in for the address, which may then change.
     """
 
     url: str
@@ -45,6 +48,7 @@ class Endpoint:
     timeout: float = 120
     retries: int = 3
     top_logprobs: int = 20  # the most that OpenAI allows, and vLLM by default
+    version: str | None = None
 
     def __post_init__(self) -> None:
         address = urlsplit(self.url)
@@ -63,6 +67,10 @@ class Endpoint:
         if not (key := os.environ.get(self.api_key_env, "").strip()):
             raise ValueError("The environment variable that api_key_env names is not set.")
         return key
+
+    @property
+    def fingerprint(self) -> str:
+        return short_hash(self.version or self.completions_url)
 
     @property
     def completions_url(self) -> str:

@@ -58,6 +58,7 @@ class Dialect:
         self.endpoint = endpoint
         self.model = model
         self.form = RequestForm()
+        self.reported_model: str | None = None  # by the latest reply
         self._lock = Lock()
 
     def complete(self, messages: Sequence[Mapping[str, Any]], length: int) -> Any:
@@ -73,6 +74,7 @@ class Dialect:
                 raise
         else:
             if form.lets_it_think or not _has_thought(reply):
+                self.reported_model = reply.model
                 return reply.choices[0]
             better = replace(form, switch=form.switch + 1)
         with self._lock:

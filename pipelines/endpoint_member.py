@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import accumulate
 from string import ascii_uppercase as LETTERS
 from threading import Thread
@@ -47,6 +48,12 @@ class EndpointMember:
 
     def answer(self, questions: Sequence[Question]) -> list[Opinion]:
         return self._each(self._answer, questions)
+
+    def reported_model(self) -> str | None:
+        """The model that the server says it runs under this member's name; `None` if it cannot be asked."""
+        with suppress(OSError, ValueError):
+            self.dialect.complete([{"role": "user", "content": [{"type": "text", "text": "Say yes."}]}], 16)
+        return self.dialect.reported_model
 
     def _each(self, ask: Callable[[Question], Opinion], questions: Sequence[Question]) -> list[Opinion]:
         """While the server is down, questions fail at once, and one goes out in the background to see if it is back."""

@@ -1,8 +1,9 @@
 """What an ensemble asks of the Hub, which is no more than is needed."""
 
+import glob
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,19 @@ def pin(spec: MemberSpec, runtime: Runtime) -> None:
     spec.revision = commit.resolved
 
 
-def upload_ensemble(folder: Any, repo_id: str, private: bool | None, token: str | bool | None, **commit: Any) -> Any:
+def upload(
+    folder: Any,
+    files: Iterable[str],
+    repo_id: str,
+    private: bool | None,
+    token: str | bool | None = None,
+    **commit: Any,
+) -> Any:
+    """Exactly `files`, since the folder may also hold the user's own. `commit` is for `upload_folder`."""
     api = HfApi(token=token)
-    repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-    ours = ["config.json", "model.safetensors", "README.md", "report.html", "*.py"]
-    return api.upload_folder(repo_id=repo_id, folder_path=folder, allow_patterns=ours, **commit)
+    repo_id = api.create_repo(repo_id, private=private or None, exist_ok=True).repo_id
+    patterns = list(map(glob.escape, files))
+    return api.upload_folder(repo_id=repo_id, folder_path=folder, allow_patterns=patterns, **commit)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """`pipeline("v3fusion-vqa")`."""
 
+import copy
+import logging
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -13,12 +15,13 @@ from ..configuration.configuration_v3fusion import KINDS, TASK, V3FusionConfig
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..processing.questions import Question
 from .cascade import consult_team
-from .hub_access import upload_ensemble
+from .hub_access import upload
 from .results import Verdict, result_of, set_floor
 from .runtime import Runtime
-from .seating import bind_members, seat_members
-from .seats import Seat
+from .seating import bind_members, fitted_seat, seat_members
 from .windows import LIVE_BATCHES, each_or_error, windows
+
+logger = logging.getLogger("leofusion")
 
 
 class V3FusionPipeline(Pipeline):
@@ -28,6 +31,7 @@ class V3FusionPipeline(Pipeline):
         members: Use these, unfitted, in place of `model`: Hub ids, folders, `Member` objects, or dicts
             of `MemberSpec` settings with a `device`, a `dtype` or an `endpoint`. A mapping names them.
         bind: By name, any of those to run in the place of one of the ensemble's members, or just where to run it.
+            Another model or setting leaves the ensemble without `score` and `verified` until it is recalibrated.
         trust_remote_members: Let members run code of their own. `trust_remote_code` covers the ensemble alone.
         member_token: A Hub token for the members, if not the one that you are logged in with.
         device, dtype, batch_size: For the members. By default the best device, and the best dtype for it.
@@ -59,12 +63,23 @@ class V3FusionPipeline(Pipeline):
         elif getattr(getattr(model, "config", None), "model_type", None) != V3FusionConfig.model_type:
             raise ValueError(f"{getattr(model, 'name_or_path', model)} is no ensemble; pass a VLM in members=[...].")
         else:
-            self.seats = {spec.name: Seat(spec, self.runtime) for spec in model.config.member_specs}
+            self.seats = {spec.name: fitted_seat(spec, self.runtime) for spec in model.config.member_specs}
         bind_members(self.seats, bind or {}, self.runtime)
         # Fusion is a few small products, which a GPU would only slow down.
         super().__init__(model=model.cpu(), task=task, device="cpu", **settings)
         self.defaults: dict[str, Any] = self._forward_params
         self.tracks = {kind: model.config.track(kind) for kind in KINDS}
+        for name, seat in self.seats.items():
+            if not seat.is_as_fitted:
+                self.mark_stale(name)
+
+    def mark_stale(self, member: str) -> None:
+        """This member is not what the ensemble was calibrated with, so its teams give no score and verify nothing."""
+        tracks = [self.tracks[kind] for kind in self.model.config.tracks if member in self.tracks[kind].team]
+        for track in tracks:
+            track.stale = True
+        if tracks:
+            logger.warning("Member %r is not the one that was fitted: no `score` until you `recalibrate`.", member)
 
     def _sanitize_parameters(self, **settings: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         if unknown := settings.keys() - {"cascade", "budget", "answer_set"}:
@@ -130,15 +145,20 @@ class V3FusionPipeline(Pipeline):
         fitted = self.model.config.tracks
         return {kind: track.policy(cascade, budget if kind in fitted else None) for kind, track in self.tracks.items()}
 
+    def check_settings(self, settings: Mapping[str, Any], has_choices: bool) -> None:
+        """Refuse a budget or a coverage that cannot be met, before any member runs."""
+        policies = self._policies(settings)
+        if has_choices and settings.get("answer_set") is not None:
+            set_floor(policies["choice"], settings["answer_set"])
+
     def preprocess(self, row: Mapping[str, Any]) -> list[Question]:
         return [Question.from_row(row)]
 
     def _forward(self, questions: list[Question], **settings: Any) -> list[Verdict]:
         verdicts: dict[Question, Verdict] = {}
+        self.check_settings(settings, has_choices=any(question.choices for question in questions))
         for kind, policy in self._policies(settings).items():
             if asked := [question for question in questions if question.kind == kind]:
-                if kind == "choice" and settings.get("answer_set") is not None:
-                    set_floor(policy, settings["answer_set"])  # refuses it before any member has run
                 answers = consult_team(self.model, kind, self.tracks[kind], policy, self.seats, asked)
                 verdicts.update(zip(asked, answers, strict=True))
         return [verdicts[question] for question in questions]
@@ -148,8 +168,15 @@ class V3FusionPipeline(Pipeline):
         return [result_of(v, self.tracks[v.question.kind], policies[v.question.kind], coverage) for v in verdicts]
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
-        self.model.config.members = [seat.spec.to_dict() for seat in self.seats.values()]
-        self.model.save_pretrained(save_directory, **kwargs)
+        """The copy has the members as they are bound. The model that this pipeline was given stays as it is."""
+        given = self.model.config
+        self.model.config = config = copy.copy(given)
+        config.members = [seat.spec.to_dict() for seat in self.seats.values()]
+        config.tracks = {kind: self.tracks[kind].to_dict() for kind in given.tracks}
+        try:
+            self.model.save_pretrained(save_directory, **kwargs)
+        finally:
+            self.model.config = given
 
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **commit: Any
@@ -157,4 +184,4 @@ class V3FusionPipeline(Pipeline):
         """Upload the ensemble with its own card, which transformers' method would replace with a blank one."""
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
-            return upload_ensemble(folder, repo_id, private, token, **commit)
+            return upload(folder, os.listdir(folder), repo_id, private, token, **commit)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from ..configuration.member_spec import MemberSpec
 from ..processing.answer_text import parse_choice
 from ..processing.opinions import Opinion
 from ..processing.questions import Question
@@ -28,45 +27,72 @@ def named_probabilities(named: int | None, options: int) -> list[float]:
     return [TEXT_DOUBT / options + (1 - TEXT_DOUBT) * (option == named) for option in range(options)]
 
 
-def choice_scores(output: Any, question: Question, recorded_as: str | None = None) -> list[float]:
-    """Log-probabilities, one a choice, from logits, log-probabilities, probabilities or a response's text."""
+def form_of(cells: Sequence[Any], stored: str | None) -> str | None:
+    """Whether some cells of one member hold "probabilities" or "logits", where the rest of its column is unknown.
+
+    Small logits can pass for probabilities, so those have to sum to one, unless the column was `stored` as such.
+    """
+    if not (rows := [_numbers(cell) for cell in cells if hasattr(cell, "__len__") and not isinstance(cell, str)]):
+        return stored
+    slack = {"probabilities": 1.0, "logits": 1e-6}.get(stored or "", 0.005)
+    fits = all(row and could_be_probabilities(row) and abs(sum(row) - 1) <= slack * len(row) for row in rows)
+    return "probabilities" if fits else "logits"
+
+
+def _numbers(cell: Any) -> list[float]:
+    try:
+        return [float(value) for value in cell if value is not None and value == value]
+    except TypeError, ValueError:  # the row itself reports it
+        return []
+
+
+def choice_scores(output: Any, question: Question, form: str | None) -> list[float]:
+    """Log-probabilities, one a choice, from a response's text or from numbers of that `form`."""
     choices, offered = question.choices or (), question.offered
     if isinstance(output, str):
         named = parse_choice(output, choices)
-        output, recorded_as = named_probabilities(None if named is None else offered.index(named), len(offered)), None
+        place = None if named is None else offered.index(question.first_like(named))
+        output, form = named_probabilities(place, len(offered)), "probabilities"
     if not hasattr(output, "__len__"):
         raise ValueError(f"expected one score a choice, got {output!r}")
-    if len(output) == len(offered):
-        values = list(output)
+    filled = [position for position, choice in enumerate(choices) if choice.strip()]
+    if len(output) in (len(filled), len(offered)):
+        positions, values = filled if len(output) == len(filled) else offered, list(output)
     elif len(output) >= len(choices):  # longer where every row was padded to one width
-        values = [output[position] for position in offered]
+        positions, values = filled, [output[position] for position in filled]
     else:
         raise ValueError(f"it has {len(output)} scores for {len(choices)} choices")
     values = [math.nan if value is None else float(value) for value in values]
     if any(math.isnan(value) for value in values) or math.isinf(max(values)):
         raise ValueError(f"its scores are not all numbers: {values}")
-    # A few small logits can pass for probabilities, so what the whole column was counts too.
-    if could_be_probabilities(values) and (recorded_as != "logits" or abs(sum(values) - 1) < 1e-6):
+    if form == "probabilities":
         values = [math.log(value) if value else -math.inf for value in values]
-    top = max(values)
-    total = top + math.log(sum(math.exp(value - top) for value in values))
+    total = _log_sum(values)
     scores = [-math.inf] * len(choices)
-    for position, value in zip(offered, values, strict=True):
-        scores[position] = value - total
+    for position, value in zip(positions, values, strict=True):
+        first = question.first_like(position)
+        scores[first] = value - total if first == position else _log_sum([scores[first], value - total])
     return scores
 
 
-def as_opinion(output: Any, question: Question, spec: MemberSpec) -> Opinion:
-    if hasattr(output, "ratings"):
-        return output
+def _log_sum(values: Sequence[float]) -> float:
+    top = max(values)
+    return top if math.isinf(top) else top + math.log(sum(math.exp(value - top) for value in values))
+
+
+def as_opinion(output: Any, question: Question, name: str, form: str | None) -> Opinion:
     try:
+        if hasattr(output, "ratings"):
+            if output.scores is not None and len(set(question.choices or ())) < len(question.choices or ()):
+                output.scores = torch.tensor(choice_scores(output.scores, question, "logits"))
+            return output
         if question.choices is not None:
-            return Opinion(scores=torch.tensor(choice_scores(output, question, spec.recorded_as)))
+            return Opinion(scores=torch.tensor(choice_scores(output, question, form)))
         if not isinstance(output, str | int | float):
             raise ValueError("an open question needs a response in text")
         return Opinion(text=final_answer(str(output)))
     except ValueError as error:
-        raise ValueError(f"Member {spec.name!r}: {error}.") from error
+        raise ValueError(f"Member {name!r}: {error}.") from error
 
 
 def recorded_output(question: Question, name: str) -> Any:
@@ -78,9 +104,9 @@ def recorded_output(question: Question, name: str) -> Any:
     return None
 
 
-def replay(question: Question, spec: MemberSpec) -> Opinion:
-    opinion = as_opinion(recorded_output(question, spec.name), question, spec)
-    likelihood, ratings, embedding = (question.row.get(f"{spec.name}::{suffix}") for suffix in SUFFIXES[1:4])
+def replay(question: Question, name: str, form: str | None) -> Opinion:
+    opinion = as_opinion(recorded_output(question, name), question, name, form)
+    likelihood, ratings, embedding = (question.row.get(f"{name}::{suffix}") for suffix in SUFFIXES[1:4])
     opinion.log_likelihood = None if likelihood in (None, "") else float(likelihood)
     opinion.ratings = json.loads(ratings) if ratings else {}
     opinion.embedding = torch.tensor(embedding, dtype=torch.float32) if embedding is not None else None

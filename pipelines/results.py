@@ -12,11 +12,12 @@ from ..processing.questions import Question
 from ..processing.replies import without_full_stop
 
 CONFIDENCE_MARGIN = 1e-6
+UNVERIFIABLE = -1.0  # below any threshold
 
 
 @dataclass
 class Verdict:
-    """Row `row` of `ranking` is about `question`; `familiar` is whether its image is like the fitted ones.
+    """Row `row` of `ranking` is about `question`; `familiar` and `assurance` are as in `Judgement`.
 
     `opinions` leaves out the members that `failed`. There is no ranking if all did.
     """
@@ -25,7 +26,8 @@ class Verdict:
     opinions: dict[str, Opinion]
     ranking: Ranking | None
     row: int
-    familiar: bool
+    familiar: bool = False
+    assurance: float = UNVERIFIABLE
     failed: dict[str, Exception] = field(default_factory=dict)
 
 
@@ -37,14 +39,14 @@ class TeamFailure(ValueError):
 
 def failure_of(failed: Mapping[str, Exception]) -> ValueError:
     """For a question that is left without an answer. A member refuses a question with a `ValueError`."""
-    reasons = " ".join(f"Member {name!r} failed: {_reason(error)}." for name, error in failed.items())
+    reasons = " ".join(f"Member {name!r} failed: {reason_of(error)}." for name, error in failed.items())
     refused = all(isinstance(error, ValueError) for error in failed.values())
     failure = (ValueError if refused else TeamFailure)(reasons)
     failure.__cause__ = next(iter(failed.values()))
     return failure
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     text = " ".join(str(error).split()).removesuffix(".")[:400]
     return text if text and isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {text}"
 
@@ -62,9 +64,9 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
     confidence = max(values)
     index, supported = values.index(confidence), bool(ranking.supported[row]) and not verdict.failed
     answer = ranking.texts[row][index] if ranking.texts is not None else (choices or ())[index]
-    if choices is None and track.best_member in verdict.opinions and not (supported and verdict.familiar):
+    if choices is None and track.best_member in verdict.opinions and not supported:
         # The head cuts spans to the shape of the answers that it was fitted on, which may not be this one's.
-        answer, supported = verdict.opinions[track.best_member or ""].text or answer, False
+        answer = verdict.opinions[track.best_member or ""].text or answer
     if choices is None:
         answer = without_full_stop(answer)
     is_answered = choices is None or any(_pick(opinion) is not None for opinion in verdict.opinions.values())
@@ -72,7 +74,7 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
     if track.rule == "uncertainty":
         passes = track.uncertainty_threshold is not None and uncertainty <= track.uncertainty_threshold
     else:
-        passes = policy.threshold is not None and confidence >= policy.threshold
+        passes = policy.threshold is not None and verdict.assurance >= policy.threshold
     result: dict[str, Any] = {
         "answer": answer if is_answered else None,
         "answer_index": index if choices is not None and is_answered else None,
@@ -82,7 +84,7 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
         "members": {name: _member_result(opinion, choices) for name, opinion in verdict.opinions.items()},
     }
     if verdict.failed:
-        result["failed"] = {name: _reason(error) for name, error in verdict.failed.items()}
+        result["failed"] = {name: reason_of(error) for name, error in verdict.failed.items()}
     if choices is not None:
         result["probabilities"] = values[: len(choices)]
         if coverage is not None:

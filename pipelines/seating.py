@@ -8,12 +8,14 @@ from typing import Any
 from ..configuration.member_spec import MemberSpec
 from .endpoint import Endpoint
 from .hub_access import pin
+from .member_fingerprints import object_fingerprint, weights_digest
 from .runtime import Runtime
 from .seats import Seat
 
 PLACEMENT = ("device", "dtype")
 ENDPOINT_SETTINGS = [field.name for field in fields(Endpoint) if field.name != "url"]
-WEIGHTS = ("model", "revision", "opening", "quantize", "served_as")  # what ceases to hold when another model is bound
+# What ceases to hold when another model is bound.
+WEIGHTS = ("model", "revision", "opening", "quantize", "served_as", "fingerprint")
 
 
 def seat_members(members: Any, runtime: Runtime, **settings: Any) -> dict[str, Seat]:
@@ -26,6 +28,15 @@ def seat_members(members: Any, runtime: Runtime, **settings: Any) -> dict[str, S
         if seats.setdefault(seat.spec.name, seat) is not seat:
             raise ValueError(f"Two members are named {seat.spec.name!r}; pass a dict to name them apart.")
     return seats
+
+
+def fitted_seat(spec: MemberSpec, runtime: Runtime) -> Seat:
+    """For a member of a stored ensemble, whose folder may have been written to since."""
+    seat = Seat(spec, runtime)
+    if not spec.served_as and (digest := weights_digest(spec.model)):
+        seat.is_as_fitted = spec.fingerprint in (None, digest)
+        spec.fingerprint = digest
+    return seat
 
 
 def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runtime) -> None:
@@ -43,7 +54,7 @@ def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runti
             }
         if given is None:
             seats[name] = _seat(member, name, {}, runtime)
-            seats[name].spec = MemberSpec.from_dict(others)
+            seats[name].spec = MemberSpec.from_dict(others | {"fingerprint": seats[name].spec.fingerprint})
         elif "endpoint" in given:
             served = before.spec.served_as or (None if os.path.isabs(before.spec.model or "") else before.spec.model)
             seats[name] = _seat({"model": served, **given, "name": name}, name, kept, runtime)
@@ -53,6 +64,8 @@ def bind_members(seats: dict[str, Seat], bind: Mapping[str, Any], runtime: Runti
         else:
             changed = _seat({**given, "name": name}, name, kept, before.runtime)
             seats[name] = Seat(changed.spec, changed.runtime, before.own_member)
+        only_moved = given is not None and before.endpoint is None and given.keys() <= set(PLACEMENT)
+        seats[name].is_as_fitted = before.is_as_fitted and (only_moved or seats[name].spec.scores_as(before.spec))
 
 
 def _settings_of(member: Any) -> dict[str, Any] | None:
@@ -66,7 +79,7 @@ def _seat(member: Any, name: str | None, defaults: Mapping[str, Any], runtime: R
         name = name or getattr(member, "name", type(member).__name__)
         if not hasattr(member, "score_choices") and not hasattr(member, "answer"):
             raise ValueError(f"Unknown member {name!r}: it has no `score_choices` or `answer`.")
-        return Seat(MemberSpec(name), runtime, member)
+        return Seat(MemberSpec(name, fingerprint=object_fingerprint(member)), runtime, member)
     if "api_key" in given:
         raise ValueError("Keys come from the environment: name the variable with api_key_env.")
     runtime = replace(runtime, **{key: given.pop(key) for key in PLACEMENT if key in given})
@@ -77,7 +90,9 @@ def _seat(member: Any, name: str | None, defaults: Mapping[str, Any], runtime: R
         options = {key: settings.pop(key) for key in ENDPOINT_SETTINGS if key in settings}
         endpoint = Endpoint(settings.pop("endpoint"), **options)
         settings["served_as"] = settings.pop("model", None) or settings["name"]
+        settings["fingerprint"] = endpoint.fingerprint
     seat = Seat(MemberSpec.from_dict(settings), runtime, endpoint=endpoint)
     if "model" in given:
         pin(seat.spec, runtime)
+        seat.spec.fingerprint = seat.spec.fingerprint if endpoint else weights_digest(seat.spec.model)
     return seat

@@ -1,6 +1,7 @@
 """A member's place in an ensemble. Whoever asks cannot tell whether the opinion was replayed or computed."""
 
 import gc
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,19 +15,33 @@ from .endpoint import Endpoint
 from .endpoint_member import EndpointMember
 from .image_cache import ImageCache
 from .local_loading import load_member
-from .recorded_outputs import as_opinion, recorded_output, replay
+from .recorded_outputs import as_opinion, form_of, recorded_output, replay
+from .results import reason_of
 from .runtime import Runtime
 from .windows import each_or_error
 
+MOST_LOGGED = 20  # reasons for one member's failures
+
+logger = logging.getLogger("leofusion")
+
 
 class Seat:
-    """Replays the rows that hold the member's column, and loads its model when the first other row arrives."""
+    """Replays the rows that hold the member's column, and loads its model when the first other row arrives.
+
+    Attributes:
+        is_as_fitted: Whether what runs here is what the ensemble was calibrated with.
+        column_form: "logits" or "probabilities", where the whole of the column to replay has been seen.
+    """
 
     def __init__(
         self, spec: MemberSpec, runtime: Runtime, member: Any = None, endpoint: Endpoint | None = None
     ) -> None:
         self.spec, self.runtime, self._member, self.endpoint = spec, runtime, member, endpoint
         self.cache = ImageCache()
+        self.is_as_fitted = True
+        self.column_form: str | None = None
+        self._live_form: str | None = None
+        self._logged: set[str] = set()
 
     @property
     def own_member(self) -> Any:
@@ -86,7 +101,10 @@ class Seat:
 
     def consult(self, questions: Sequence[Question]) -> list[Opinion]:
         """An opinion has an `error` where the member failed on that question."""
-        opinions = {question: replay(question, self.spec) for question in questions if self.replays(question)}
+        replayed = [question for question in questions if self.replays(question)]
+        cells = [recorded_output(question, self.spec.name) for question in replayed]
+        form = self.column_form or form_of(cells, self.spec.recorded_as)
+        opinions = {question: replay(question, self.spec.name, form) for question in replayed}
         for method, has_choices in (("score_choices", True), ("answer", False)):
             if asked := [q for q in questions if q not in opinions and (q.choices is not None) == has_choices]:
                 if not hasattr(self.member, method):
@@ -95,6 +113,7 @@ class Seat:
                 results = each_or_error(self._opinions, asked, Exception)
                 for question, result in zip(asked, results, strict=True):
                     opinions[question] = Opinion(error=result) if isinstance(result, Exception) else result
+                    self._log(opinions[question].error)
         return [opinions[question] for question in questions]
 
     def rate(
@@ -110,11 +129,22 @@ class Seat:
         ratings: dict[Question, Any] = {}
         if live and hasattr(self.member, "rate"):
             ratings = dict(zip(live, each_or_error(ratings_of, list(live), Exception), strict=True))
+        for result in ratings.values():
+            self._log(result if isinstance(result, Exception) else None)
         return [ratings.get(question, {}) for question in questions]
+
+    def _log(self, error: Exception | None) -> None:
+        """Each reason once."""
+        if error is not None and (reason := reason_of(error)) not in self._logged and len(self._logged) < MOST_LOGGED:
+            self._logged.add(reason)
+            logger.warning("Member %r failed: %s.", self.spec.name, reason)
 
     def _opinions(self, questions: list[Question]) -> list[Opinion]:
         outputs = self._call("answer" if questions[0].choices is None else "score_choices", questions)
-        opinions = [as_opinion(output, q, self.spec) for q, output in zip(questions, outputs, strict=True)]
+        if self._live_form != "logits":  # once it has given any, it gives nothing else
+            self._live_form = form_of(outputs, None)
+        name, form = self.spec.name, self._live_form
+        opinions = [as_opinion(output, q, name, form) for q, output in zip(questions, outputs, strict=True)]
         for opinion in opinions:
             if not math.isfinite((opinion.log_likelihood or 0) if opinion.scores is None else opinion.scores.max()):
                 raise FloatingPointError("its scores are not numbers; a wider dtype may help")

@@ -115,7 +115,7 @@ _BESIDE_ANOTHER_SCRIPT = re.compile(r"[A-Z] ?[^\W\u0000-\u024f]")
 
 
 def _letter_in_another_language(text: str, choices: Sequence[str]) -> str | None:
-    """The one letter in the first clause that has a word for "answer", or with which a reply in another script opens."""
+    """The one letter in the first clause that has a word for "answer", or that opens a reply in another script."""
     text = re.sub(r":\s+", ": ", unicodedata.normalize("NFKC", text))
     clauses = [clause.strip() for clause in _CLAUSE_END.split(text)]
     stating = [clause for clause in clauses if _ANSWER_IN_OTHER_LANGUAGES.search(clause)]

@@ -48,13 +48,19 @@ class Question:
 
     @cached_property
     def offered(self) -> list[int]:
-        """Positions of the options that are not empty."""
-        return [position for position, choice in enumerate(self.choices or ()) if choice.strip()]
+        """Positions of the options, without empty ones and repeats."""
+        choices = enumerate(self.choices or ())
+        return [position for position, choice in choices if choice.strip() and self.first_like(position) == position]
 
     @property
     def options(self) -> list[str]:
-        """The options that are not empty."""
-        return [choice for choice in self.choices or () if choice.strip()]
+        """The texts at those positions."""
+        return [(self.choices or ())[position] for position in self.offered]
+
+    def first_like(self, position: int) -> int:
+        """Options with the same text are one option, which stands where the first of them does."""
+        choices = self.choices or ()
+        return choices.index(choices[position])
 
     @cached_property
     def pictures(self) -> list[Image.Image]:
@@ -79,6 +85,6 @@ def _checked_choices(choices: Any) -> tuple[str, ...] | None:
     if len(choices) > MAX_CHOICES:
         raise ValueError(f"The question has {len(choices)} choices; the limit is {MAX_CHOICES}.")
     texts = tuple("" if choice is None else str(choice) for choice in choices)
-    if len(offered := [text for text in texts if text.strip()]) < 2:
+    if len(offered := [text for text in dict.fromkeys(texts) if text.strip()]) < 2:
         raise ValueError(f"A multiple-choice question needs at least two choices; this one has {offered}.")
     return texts

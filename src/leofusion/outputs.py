@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+
 STAGING_PREFIX = ".unfinished-"
 NOUNS = {"leo": "a LEO", "v3fusion": "an ensemble"}
 
@@ -29,7 +31,18 @@ def staged(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=folder) as staging:
         yield Path(staging)
-        for old_weights in folder.glob("model*.safetensors*"):
-            old_weights.unlink()
+        for name in _weight_files(folder) - set(os.listdir(staging)):
+            (folder / name).unlink(missing_ok=True)
         for file in list(Path(staging).iterdir()):
             file.replace(folder / file.name)
+
+
+def _weight_files(folder: Path) -> set[str]:
+    """Those of the checkpoint that `folder` holds. Any others there are the user's."""
+    if not (folder / CONFIG_NAME).is_file():
+        return set()
+    index = folder / SAFE_WEIGHTS_INDEX_NAME
+    if not index.is_file():
+        return {SAFE_WEIGHTS_NAME}
+    shards = json.loads(index.read_bytes())["weight_map"].values()
+    return {index.name, *(Path(shard).name for shard in shards)}

@@ -195,6 +195,7 @@ def serve(parser: Any) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     parser.add_argument("--port", type=int, help="(8000)")
     parser.add_argument("--host", help="(127.0.0.1); set LEOFUSION_API_KEY to ask clients for a key")
+    flag(parser, "--public", "serve beyond this machine without a key")
     parser.add_argument("--max-queue", type=int, help="most requests under way (64)")
     parser.add_argument("--max-request-mb", type=float, help="(32)")
     flag(parser, "--allow-urls", "let requests name images at any address that this machine can reach")

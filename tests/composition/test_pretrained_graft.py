@@ -42,7 +42,7 @@ print(json.dumps([singles, answers([seeing, reading]), answers([seeing], use_cac
 def red_circle():
     image = Image.new("RGB", (512, 512), "white")
     ImageDraw.Draw(image).ellipse((100, 100, 412, 412), fill="red")
-    return image
+    return image.resize((160, 160))  # one tile
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ def test_without_sam_it_is_smolvlm(graft):
     torch.testing.assert_close(model(**encode(processor, question)).logits, expected, atol=1e-3, rtol=0)
 
     wide = [user(red_circle().resize((1536, 1024)), QUESTION)]
-    stock_ids = encode(stock, wide, processor_kwargs={"size": {"longest_edge": 1536}})["input_ids"]
+    stock_ids = encode(stock, wide)["input_ids"]
     assert torch.equal(encode(processor, wide)["input_ids"], stock_ids)
 
 

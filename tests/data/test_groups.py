@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
-from leofusion.data.groups import group_rows, image_digests
+from leofusion.data.groups import group_rows
+from leofusion.data.image_marks import image_digests
 
 
 def test_an_image_is_known_by_its_content(tmp_path):

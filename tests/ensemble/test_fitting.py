@@ -138,6 +138,9 @@ def test_recalibrating_on_harder_rows_keeps_the_heads_and_restores_the_bound(fol
     new = recalibrate(folder, written(tmp_path / "new.jsonl", harder(1500, 1)), tmp_path / "out", max_error=0.2)
     rows = harder(2000, 2)
     before, after = (pipeline("v3fusion-vqa", model=str(path))(rows, cascade=False) for path in (folder, new))
+    familiar = [n for n in range(len(rows)) if None not in (before[n]["score"], after[n]["score"])]
+    assert len(familiar) > 0.85 * len(rows)
+    rows, before, after = ([items[number] for number in familiar] for items in (rows, before, after))
     assert [result["probabilities"] for result in after] == [result["probabilities"] for result in before]
     right = np.array([result["answer_index"] == row["answer_index"] for result, row in zip(after, rows, strict=True)])
     assert np.mean([result["score"] for result in before]) > right.mean() + 0.08

@@ -4,7 +4,7 @@ import pytest
 
 from leofusion.ensemble.journal import Journal
 
-SETTINGS, FINGERPRINTS = {"dtype": "auto"}, ["a", "b", "c"]
+SETTINGS, FINGERPRINTS = {"dtype": "float32"}, ["a", "b", "c"]
 VALUES = {0: {"text": "é\n"}, 1: {"text": "two"}, 2: {"scores": [0.0, float("-inf")]}}
 
 
@@ -50,7 +50,7 @@ def test_format_1_stays_readable(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "change", "cause"),
     [
-        ({"settings": {"dtype": "float16"}}, (b"", b""), "other settings: dtype. Remedy."),
+        ({"settings": {"dtype": "float16"}}, (b"", b""), r"other settings: dtype \(float32\). Remedy."),
         ({"fingerprints": ["a", "x", "c"]}, (b"", b""), "other data: row 2 differs. Remedy."),
         ({}, (b'version": 2', b'version": 3'), "a newer leofusion"),
         ({}, (b"format_version", b"notes"), "is not a journal"),

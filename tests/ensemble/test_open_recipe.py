@@ -6,7 +6,15 @@ from sklearn.metrics import roc_auc_score
 
 from leofusion import V3FusionPipeline
 from leofusion.processing.candidates import read_response
-from tests.support.synthetic_records import Scripted, accuracy, as_live, fitted, open_ensemble, open_rows
+from tests.support.synthetic_records import (
+    Scripted,
+    accuracy,
+    as_live,
+    fitted,
+    open_ensemble,
+    open_rows,
+    with_live_members,
+)
 
 MEMBERS = ("terse", "wordy", "third")
 NEW_ROWS = open_rows(1000, seed=1)
@@ -34,7 +42,7 @@ def test_a_head_that_was_trained_again_still_spends_what_its_policy_says():
 
 def test_the_cascade_skips_members_that_agreement_makes_needless():
     members = {name: Scripted(name) for name in MEMBERS}
-    results = V3FusionPipeline(open_ensemble(), bind=members)([as_live(row) for row in NEW_ROWS])
+    results = with_live_members(open_ensemble(), members)([as_live(row) for row in NEW_ROWS])
     assert sum(sum(member.calls) for member in members.values()) == sum(len(r["members"]) for r in results) < 2700
     assert accuracy(open_ensemble(), NEW_ROWS) > accuracy(open_ensemble(), NEW_ROWS, cascade=False) - 0.01
 
@@ -114,3 +122,9 @@ def test_a_head_scores_questions_in_the_language_it_was_fitted_on_and_clips_no_o
     for request in ("Beschreibe das Bild.", "Was zeigt das Bild, als JSON?", "Was ist das? Antworte in Sätzen."):
         result = vqa({"question": request} | replies)
         assert result["score"] is None and f"{result['answer']}." in replies.values()
+
+
+def test_led_is_not_trained_unasked_where_there_is_a_gpu(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("leofusion.ensemble.assembling.fuse_team", lambda *_, **__: pytest.fail("LED was trained"))
+    assert "led" not in fitted(open_rows(1700), ["terse"], led=None).config.manifest["open"]

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from scipy import special
 
 from leofusion import V3FusionPipeline, predict
 from leofusion_cli.main import main
@@ -66,3 +67,75 @@ def test_the_exit_status_tells_success_bad_rows_and_refusal_apart(tmp_path, caps
         assert main([*command, *map(str, out)]) == 1
         assert cause in capsys.readouterr().err
     assert (data.read_text(), (tmp_path / "notes.txt").read_text()) == (content, "mine")
+
+
+@pytest.mark.parametrize("settings", [{"budget": 0.1}, {"answer_set": 0.999}])
+def test_overwriting_with_a_bad_setting_touches_nothing(tmp_path, settings):
+    rows = choice_rows(5, seed=1)
+    predict(V3FusionPipeline(choice_ensemble()), rows, tmp_path / "a.jsonl")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="too small|No answer set"):
+        predict(V3FusionPipeline(choice_ensemble(), **settings), rows, tmp_path / "a.jsonl", overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_an_overwriting_run_that_is_interrupted_leaves_the_old_answers_and_can_go_on(tmp_path):
+    class Interrupted(Watched):
+        version = "one"
+
+        def score_choices(self, questions):
+            if self.asked:
+                raise KeyboardInterrupt
+            return super().score_choices(questions)
+
+    rows, out, member = questions(tmp_path, 12), tmp_path / "a.jsonl", Watched()
+    out.write_text("mine\n" * 20)
+    with pytest.raises(KeyboardInterrupt):
+        predict(Interrupted(), rows, out, overwrite=True, batch_size=1)
+    assert out.read_text() == "mine\n" * 20
+    member.version = "one"
+    predict(member, rows, out)
+    assert member.asked == [8, 9, 10, 11] and len(lines(out)) == 12
+
+
+def test_a_smaller_limit_never_shrinks_the_answers(tmp_path):
+    rows, out = questions(tmp_path, 5), tmp_path / "a.jsonl"
+    (tmp_path / "2.png").unlink()
+    predict(Watched(), rows, out)
+    before = out.read_bytes()
+    assert not predict(Watched(), rows, out, limit=2).failures
+    with pytest.raises(ValueError, match="has 5 rows, and this run would leave 3"):
+        predict(Watched(), rows, out, limit=3)
+    assert out.read_bytes() == before
+
+
+def test_edited_answers_are_kept_and_once_moved_away_cost_nothing(tmp_path):
+    rows, out, member = questions(tmp_path, 3), tmp_path / "a.jsonl", Watched()
+    predict(member, rows, out, limit=2)
+    out.write_text(edited := out.read_text().replace('"verified": false', '"verified": true', 1))
+    with pytest.raises(FileExistsError, match="has been edited"):
+        predict(member, rows, out)
+    assert out.rename(tmp_path / "mine.jsonl").read_text() == edited
+    predict(member, rows, out)
+    assert member.asked == [0, 1, 2] and len(lines(out)) == 3
+
+
+def test_a_member_whose_code_or_settings_changed_does_not_get_the_old_answers(tmp_path):
+    class Rewritten(Watched):
+        def score_choices(self, questions):
+            return [[0.0, 0.0, 9.0]] * len(questions)
+
+    rows, out, tuned = questions(tmp_path, 2), tmp_path / "a.jsonl", Watched()
+    tuned.prompt = "Look closely."
+    predict(Watched(), rows, out)
+    for member in (Rewritten(), tuned):
+        with pytest.raises(ValueError, match="other settings: fingerprint of watched"):
+            predict(member, rows, out)
+
+
+def test_small_logits_are_read_as_the_rest_of_their_column_is(tmp_path):
+    rows = [{"question": "Which?", "choices": ["x", "y"], "mine": cell} for cell in [[0.2, 0.8]] * 1100 + [[-3, 2]]]
+    predict(V3FusionPipeline(members=[{"name": "mine"}]), rows, tmp_path / "a.jsonl")
+    assert lines(tmp_path / "a.jsonl")[0]["probabilities"] == pytest.approx(special.softmax([0.2, 0.8]))
+    alone = V3FusionPipeline(members=[{"name": "mine"}])(rows[0] | {"mine": [0.2, 0.5]})
+    assert alone["probabilities"] == pytest.approx(special.softmax([0.2, 0.5]))

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from scipy import special
 
 from leofusion import Question, V3FusionPipeline, read_questions, record
@@ -98,10 +99,10 @@ def test_a_resume_with_other_data_settings_or_weights_is_refused_and_changes_not
     refused("other data: row 3 differs", rows=[*rows[:2], rows[2] | {"image": rows[0]["image"]}])
     refused("other settings: scoring", scoring="options")
     refused("other settings: choice_tiles, open_tiles", max_tiles=1)
-    refused("other settings: dtype", dtype="bfloat16")
+    refused("other settings: dtype", dtype="float16")
     refused("another opening", members={"smol": members["smol"] | {"opening": "Answer:"}})
     shutil.copy(tiny_leo() / "model.safetensors", tmp_path / "smol")
-    refused("other settings: weights")
+    refused("other settings: .*weights")
 
 
 def test_records_from_elsewhere_are_never_replaced(tmp_path):
@@ -122,3 +123,23 @@ def test_a_member_that_gives_plain_text_but_can_rate_is_asked_to(tmp_path):
     record([rater, Watched("another")], rows, tmp_path / "out")
     (row,) = stored(tmp_path / "out")
     assert json.loads(row["rater::ratings"])[row["another"]] == -1.5
+
+
+def test_a_run_begun_in_an_automatic_dtype_does_not_go_on_in_another(tmp_path, monkeypatch):
+    members, rows = [{"model": str(tiny_smolvlm()), "opening": ""}], questions(tmp_path, 3)
+    monkeypatch.setattr("leofusion.ensemble.member_journals.best_dtype", lambda _: torch.float32)
+    record(members, rows, tmp_path / "out", limit=1)
+    monkeypatch.setattr("leofusion.ensemble.member_journals.best_dtype", lambda _: torch.bfloat16)
+    with pytest.raises(ValueError, match=r"other settings: dtype \(float32\)"):
+        record(members, rows, tmp_path / "out")
+    assert not record(members, rows, tmp_path / "out", dtype="float32").failures
+
+
+def test_a_smaller_limit_never_shrinks_the_records(tmp_path):
+    rows, out = questions(tmp_path, 5), tmp_path / "out"
+    record([Watched()], rows, out)
+    before = (out / "records.parquet").read_bytes()
+    assert not record([Watched()], rows, out, limit=2).failures
+    with pytest.raises(ValueError, match="has 5 rows, and this run would leave 2"):
+        record([Watched("another")], rows, out, limit=2)
+    assert (out / "records.parquet").read_bytes() == before

@@ -58,7 +58,7 @@ def test_multiple_choice_is_never_guessed():
 def test_scores_are_bounded_and_the_reference_is_right(name, answer, reference):
     assert 0 <= score(name, answer, reference) <= 1
     assert score(name, answer) == 0
-    assert name == "accuracy" or score(name, reference, "zzz", reference) == 1
+    assert score(name, reference, "zzz", reference) == 1
 
 
 @given(st.lists(st.sampled_from(["cat", "dog", "owl"]), min_size=4, max_size=10))

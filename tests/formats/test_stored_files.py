@@ -32,18 +32,31 @@ def test_a_stored_leo_gives_the_logits_that_it_gave(folder):
     assert logits.tolist() == pytest.approx(json.loads((folder / "leo_logits.json").read_text()), abs=1e-3)
 
 
-@each_format
-def test_stored_records_replay_and_stored_runs_go_on(folder, tmp_path):
-    rows, copy = questions(tmp_path, 4), shutil.copytree(folder, tmp_path / "copy")
-    for row in rows:  # uncompressed, so that the files' bytes do not depend on a library's version
+def bitmap_questions(folder):
+    """Uncompressed, so that the files' bytes do not depend on a library's version."""
+    rows = questions(folder, 4)
+    for row in rows:
         Image.open(row["image"]).save(bitmap := Path(row["image"]).with_suffix(".bmp"))
         row["image"] = str(bitmap)
     rows[2] |= {"choices": None, "answer_index": None, "answer": "about 3"}
+    return rows
+
+
+def versioned():
+    """A fingerprint of code differs from one Python to the next."""
+    member = Watched()
+    member.version = "1"
+    return member
+
+
+@each_format
+def test_stored_records_replay_and_stored_runs_go_on(folder, tmp_path):
+    rows, copy = bitmap_questions(tmp_path), shutil.copytree(folder, tmp_path / "copy")
     live = V3FusionPipeline(members=[Watched()])(rows)
     replayed = V3FusionPipeline(members=[{"name": "watched"}])(list(read_questions(copy / "records")))
     assert [result["answer"] for result in replayed] == [result["answer"] for result in live[:3]]
-    record([recorded := Watched()], rows, copy / "records")
-    predict(predicted := Watched(), rows, copy / "predicted.jsonl")
+    record([recorded := versioned()], rows, copy / "records")
+    predict(predicted := versioned(), rows, copy / "predicted.jsonl")
     assert recorded.asked == predicted.asked == [3] and len(read_questions(copy / "records")) == 4
 
 
@@ -54,3 +67,11 @@ def test_format_1_keeps_the_resolution_that_it_had(tmp_path):
     specs += recorded_specs(read_questions(folder / "records"))
     assert {(spec.resolution, spec.scoring) for spec in specs} == {("native", "letters")}
     assert load(folder / "leo")[1].image_processor.tiling == "native"
+
+
+def test_answers_of_format_1_that_were_edited_are_kept(tmp_path):
+    rows, copy = bitmap_questions(tmp_path), shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "copy")
+    out = copy / "predicted.jsonl"
+    out.write_text(out.read_text().replace('"verified": false', '"verified": true', 1))
+    with pytest.raises(FileExistsError, match="has been edited"):
+        predict(Watched(), rows, out)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from leofusion import V3FusionPipeline
-from tests.support.synthetic_records import Scripted, accuracy, as_live, choice_ensemble, choice_rows
+from tests.support.synthetic_records import Scripted, accuracy, as_live, choice_ensemble, choice_rows, with_live_members
 
 ROWS = choice_rows(640, seed=5, embeddings=True)
 
@@ -14,7 +14,7 @@ class Seeing(Scripted):
 
 def test_later_members_hear_only_the_open_questions_and_in_few_calls():
     members = {name: Seeing(name) for name in ("ace", "bee", "cat")}
-    results = V3FusionPipeline(choice_ensemble(), bind=members)([as_live(row) for row in ROWS])
+    results = with_live_members(choice_ensemble(), members)([as_live(row) for row in ROWS])
     assert results == V3FusionPipeline(choice_ensemble())(ROWS)
     for name, member in members.items():
         assert sum(member.calls) == sum(name in result["members"] for result in results)

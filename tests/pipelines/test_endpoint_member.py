@@ -211,9 +211,9 @@ def test_no_file_or_log_holds_the_key_or_the_address_and_the_caller_binds_it_aga
         fit(out / "records", out / "ensemble")
         with pytest.raises(ValueError, match="no endpoint.*bind"):
             load_pipeline(out / "ensemble")(ROW)
-        assert len(seen) == 60
+        assert len(seen) == 61  # one asks which model is served
         load_pipeline(out / "ensemble", bind={"far": far})(ROW)
-        assert seen[60][1]["model"] == "big/model"
+        assert seen[61][1]["model"] == "big/model"
     with mock(lambda _: (401, {}, {"error": f"Wrong key {KEY}"})) as (other, _):
         run = predict(out / "ensemble", rows[:1], out / "answers.jsonl", bind={"far": far | {"endpoint": other}})
     assert "401 Wrong key ***" in run.failures[0] and KEY not in caplog.text
@@ -242,5 +242,26 @@ def test_the_command_line_names_and_binds_endpoints(tmp_path, capsys):
         V3FusionPipeline(members=[{"name": "far"}]).save_pretrained(tmp_path / "team")
         asking = ["ask", rows[0]["image"], "Which?", "--model", str(tmp_path / "team")]
         assert main([*asking, "--bind", f"far,endpoint={url}"]) == 0
-    assert [(body["model"], body["top_logprobs"]) for _, body in seen] == [("big/model", 5)] * 2 + [("far", 20)]
+    assert [(body["model"], body["top_logprobs"]) for _, body in seen] == [("big/model", 5)] * 3 + [("far", 20)]
     assert json.loads(capsys.readouterr().out)["answer"] == "B"
+
+
+@pytest.mark.parametrize("command", ["record", "predict"])
+def test_a_run_does_not_go_on_with_another_server_or_another_model_behind_it(tmp_path, command):
+    rows, served = questions(tmp_path, 3), {"model": "old"}
+
+    def run(url, limit, **settings):
+        members = {"far": {"endpoint": url, **settings}}
+        out = tmp_path / settings.get("version", "plain")
+        if command == "record":
+            return record(members, rows, out, limit=limit)
+        return predict(V3FusionPipeline(members=members), rows, out, limit=limit)
+
+    with mock(lambda _: completion("A") | served) as (url, _), mock(lambda _: completion("A") | served) as (other, _):
+        assert not run(url, 1).failures and not run(url, 2).failures
+        with pytest.raises(ValueError, match="other settings: fingerprint"):
+            run(other, 3)
+        assert not run(url, 1, version="one").failures and not run(other, 2, version="one").failures
+        served["model"] = "new"
+        with pytest.raises(ValueError, match="other settings: served model"):
+            run(url, 3)

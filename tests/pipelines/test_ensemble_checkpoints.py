@@ -115,3 +115,15 @@ def test_saving_over_another_ensemble_replaces_its_card_unless_it_was_edited(tmp
     (tmp_path / "README.md").write_text("My own words")
     choice_ensemble().save_pretrained(tmp_path)
     assert (tmp_path / "README.md").read_text() == "My own words"
+
+
+def test_overwriting_and_pushing_neither_deletes_nor_uploads_the_user_s_files(hub, tmp_path):
+    rows, folder = choice_rows(30), tmp_path / "ensemble"
+    ours = {path.name for path in fit(rows, folder).iterdir()}
+    mine = [folder / name for name in ("secrets.py", "old/train.py", "model-best.safetensors", "model.safetensors.bak")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    fit(rows, folder, overwrite=True, push_to_hub="me/fitted")
+    assert set(hub.files("me/fitted")) == ours
+    assert [path.read_text() for path in mine] == ["mine"] * 4

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from transformers import pipeline
 
+from leofusion import V3FusionPipeline
 from tests.support.synthetic_records import Scripted, choice_ensemble, choice_rows
 from tests.support.tiny_members import FAMILIES
 

@@ -12,7 +12,15 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 
 from leofusion import Question, V3FusionPipeline, predict, record
 from leofusion.ensemble.asking import load_pipeline
-from tests.support.synthetic_records import Scripted, as_live, choice_ensemble, choice_rows, open_ensemble, open_rows
+from tests.support.synthetic_records import (
+    Scripted,
+    as_live,
+    choice_ensemble,
+    choice_rows,
+    open_ensemble,
+    open_rows,
+    with_live_members,
+)
 from tests.support.tiny_leo import picture, randomised
 from tests.support.tiny_members import FAMILIES
 from tests.support.watched_member import Watched, questions
@@ -40,7 +48,7 @@ def broken(_):
 
 def bound(model, **hooked):
     members = {spec.name: hooked.get(spec.name) or Scripted(spec.name) for spec in model.config.member_specs}
-    return V3FusionPipeline(model, bind=members)
+    return with_live_members(model, members)
 
 
 def test_each_member_has_its_own_dtype_and_only_what_changes_its_weights_is_saved(tmp_path):
@@ -98,17 +106,20 @@ def test_a_cascade_keeps_several_devices_busy_but_never_one_twice_and_gives_the_
     model, rows = choice_ensemble(), [as_live(row) for row in choice_rows(64, seed=5)]
     first, *others = model.config.track("choice").team
     second_began, busy = threading.Event(), threading.Lock()
+    alone, overlapped = [], []  # noted and checked outside, since the pipeline catches a member's errors
 
     def first_hook(_):
-        assert busy.acquire(blocking=False)
-        assert len(hooked[first].calls) < 1 or second_began.wait(30)
+        alone.append(busy.acquire(blocking=False))
+        if hooked[first].calls:
+            overlapped.append(second_began.wait(30))
         busy.release()
 
     hooked = {name: Hooked(name, lambda _: second_began.set(), "cuda:1") for name in others}
     hooked[first] = Hooked(first, first_hook, "cuda:0")
     for spread, plain in zip(bound(model, **hooked)(rows), bound(model)(rows), strict=True):
         assert spread["members"] == plain["members"] and spread["score"] == pytest.approx(plain["score"], abs=1e-5)
-    assert len(hooked[first].calls) > 1
+        assert "failed" not in spread
+    assert alone == [True] * len(hooked[first].calls) and overlapped and all(overlapped)
 
 
 @pytest.mark.parametrize("kind", ["choice", "open"])
@@ -132,6 +143,11 @@ def test_a_failure_on_one_question_or_on_a_large_batch_costs_no_other_answer():
     results, plain = bound(model, **{first: Hooked(first, fussy)})(rows), bound(model)(rows)
     assert [number for number, result in enumerate(results) if "failed" in result] == [7]
     assert [r["members"] for r in results[:7] + results[8:]] == [r["members"] for r in plain[:7] + plain[8:]]
+
+
+def test_a_failure_is_logged_once(caplog):
+    V3FusionPipeline(members=[Hooked("a", broken), Scripted("b")])([as_live(ROW | {"b": [0.2, 0.8]})] * 3)
+    assert caplog.messages == ["Member 'a' failed: RuntimeError: CUDA error."]
 
 
 def test_when_all_fail_the_error_names_each():

@@ -17,7 +17,10 @@ pytestmark = pytest.mark.pretrained
 
 
 def here_and_there(url, row):
-    members = {"here": {"model": SMOLVLM, "opening": " Answer:"}, "there": {"model": SMOLVLM, "endpoint": f"{url}/v1"}}
+    members = {
+        "here": {"model": SMOLVLM, "opening": " Answer:", "choice_tiles": 1},
+        "there": {"model": SMOLVLM, "endpoint": f"{url}/v1"},
+    }
     result = V3FusionPipeline(members=members)(row)
     assert "failed" not in result
     return result["members"].values()

@@ -236,7 +236,10 @@ def test_bfloat16_with_the_cpu_kernels_sees_what_float32_sees(family):
     exact, fast = (seat(FAMILIES[family](), dtype).consult(asked) for dtype in (torch.float32, torch.bfloat16))
     for one, other in zip(exact, fast, strict=True):
         assert other.error is None
-        assert family == "phi4" or torch.cosine_similarity(one.embedding, other.embedding, dim=0) > 0.999
+        torch.testing.assert_close(other.scores.exp(), one.scores.exp(), atol=0.1, rtol=0)
+        assert (one.embedding is None) == (other.embedding is None) == (family == "phi4")
+        if one.embedding is not None:
+            assert torch.cosine_similarity(one.embedding, other.embedding, dim=0) > 0.999
 
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

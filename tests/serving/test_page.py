@@ -6,9 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from leofusion import V3FusionPipeline
 from tests.support.servers import serving
-from tests.support.synthetic_records import choice_ensemble
+from tests.support.synthetic_records import choice_ensemble, with_live_members
 from tests.support.tiny_leo import picture
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -50,7 +49,7 @@ def test_an_ensemble_shows_its_verdict_and_each_member_and_text_stays_text(page,
     monkeypatch.setenv("LEOFUSION_API_KEY", "sesame")
     model = choice_ensemble()
     first, *others = model.config.track("choice").team
-    vqa = V3FusionPipeline(model, bind={spec.name: Sure() for spec in model.config.member_specs})
+    vqa = with_live_members(model, {spec.name: Sure() for spec in model.config.member_specs})
     with serving(vqa) as url:
         ask(page, url, picture(), [MARKUP, "b", "c", "d"])
         expect(page.get_by_role("status")).to_contain_text("API key is missing")

@@ -170,3 +170,13 @@ def test_a_key_guards_the_api_but_not_the_health_check(monkeypatch):
     monkeypatch.setenv("LEOFUSION_API_KEY", "")
     with pytest.raises(ValueError, match="is empty"):
         prepare_server()
+
+
+def test_beyond_this_machine_it_serves_only_with_a_key_or_when_told_to(monkeypatch):
+    with pytest.raises(ValueError, match="set LEOFUSION_API_KEY, or pass --public"):
+        prepare_server(Echo(), 0, host="0.0.0.0")
+    for settings in ({"public": True}, {}):
+        _, listener = prepare_server(Echo(), 0, host="0.0.0.0", **settings)
+        with listener:
+            assert listener.getsockname()[0] == "0.0.0.0"
+        monkeypatch.setenv("LEOFUSION_API_KEY", "sesame")

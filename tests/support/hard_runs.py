@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import re
 import resource
 import signal
 import sys
@@ -69,7 +70,7 @@ def output(command, folder):
 def journaled(folder):
     """By member, how many whole rows are on disk."""
     return {
-        name: sum(max(0, path.read_bytes().count(b"\n") - 1) for path in paths)
+        name: sum(len(re.findall(rb'(?m)^{"row".*\n', path.read_bytes())) for path in paths)
         for name in ("first", "second")
         for paths in [[*folder.glob(f"journals/{name}-*.jsonl"), *folder.glob("*.journal")]]
     }

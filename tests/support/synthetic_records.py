@@ -10,6 +10,7 @@ from leofusion.ensemble.assembling import assemble
 from leofusion.ensemble.member_columns import find_members
 from leofusion.ensemble.pool import build_pools
 from leofusion.ensemble.recipes import Settings
+from leofusion.pipelines.seats import Seat
 
 SKILLS = {"ace": 2.2, "bee": 1.9, "cat": 1.6, "dud": 0.0}
 THINGS = ["Oak", "maple", "New York", "-3.5", "12%", "$40", "7 kg", "red", "tennis", "pizza", "train", "Paris"]
@@ -105,3 +106,11 @@ class Scripted:
 def as_live(row):
     """The row with its members' columns out of the replay's sight."""
     return {"question": row["question"], "choices": row.get("choices"), "images": [], "script": row}
+
+
+def with_live_members(model, members):
+    """As if those objects had written the columns that `model` was fitted on, which `bind` cannot know."""
+    vqa = V3FusionPipeline(model)
+    for name in vqa.seats.keys() & members.keys():
+        vqa.seats[name] = Seat(vqa.seats[name].spec, vqa.runtime, members[name])
+    return vqa

@@ -12,7 +12,7 @@ from ..outputs import check_output, staged
 from .assembly import assemble
 from .bases import load_base
 from .parts import PAPER_TILES
-from .publishing import save_leo, upload
+from .publishing import push_leo, save_leo
 from .separate_parts import check_tower, load_language, load_tower
 from .tower_sizes import fit_tower, natural_tokens_per_side
 
@@ -89,7 +89,7 @@ def compose(
         save_leo(model, processor, staging)
         files = os.listdir(staging)
     if push_to_hub:
-        upload(folder, files, push_to_hub, private)
+        push_leo(folder, files, push_to_hub, private)
     return folder
 
 

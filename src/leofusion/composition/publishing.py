@@ -6,10 +6,15 @@ from typing import Any
 
 from huggingface_hub import HfApi
 
+from ..pipelines.hub_access import upload
+
 # Writing a shard may hold a copy of it in memory.
 SHARD_SIZE = "2GB"
 # Left from an earlier upload, these would be loaded in place of the new weights, or on top of them.
-STALE = ["model*.safetensors*", "adapter_config.json", "adapter_model.safetensors"]
+STALE = [
+    *("model.safetensors", "model.safetensors.index.json", "model-?????-of-?????.safetensors"),
+    *("adapter_config.json", "adapter_model.safetensors"),
+]
 
 
 def save_leo(model: Any, processor: Any, folder: Path) -> None:
@@ -22,7 +27,5 @@ def create_repository(name: str, private: bool) -> str:
     return HfApi().create_repo(name, private=private or None, exist_ok=True).repo_id
 
 
-def upload(folder: Path, files: Sequence[str], name: str, private: bool) -> None:
-    """Only `files`: the folder may also hold the user's own."""
-    repo_id = create_repository(name, private)
-    HfApi().upload_folder(repo_id=repo_id, folder_path=folder, allow_patterns=list(files), delete_patterns=STALE)
+def push_leo(folder: Path, files: Sequence[str], name: str, private: bool) -> None:
+    upload(folder, files, name, private, delete_patterns=STALE)

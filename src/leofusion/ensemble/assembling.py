@@ -12,22 +12,24 @@ import torch
 from ..configuration.configuration_v3fusion import Track, V3FusionConfig
 from ..configuration.ensemble_card import TITLES
 from ..configuration.member_spec import MemberSpec
+from ..evaluation.classes import Classes
 from ..evaluation.comparison import compare, verification
 from ..evaluation.intervals import share
 from ..modeling.modeling_v3fusion import V3FusionModel
-from .calibration import Outcomes, calibrate, fit_novelty
+from .calibration import calibrate, classes_of
 from .choice_recipe import ChoiceRecipe
-from .fingerprints import content_key
+from .fitted_rows import remember
+from .novelty_training import fit_guards
 from .open_recipe import OpenRecipe
+from .outcomes import Outcomes
 from .paper_recipe import fuse_team, paper_recipe
 from .pool import Pool
 from .pooling_recipe import pooling_recipe
 from .recipes import Fitted, Settings
 from .splits import MIN_GROUPS, held_out
-from .stopping import consulted, fit_policies
+from .stopping import fit_policies
 
 LED_WORTH_IT = 0.01  # it makes an ensemble hundreds of megabytes, and each answer slower
-LED_MIN_ROWS = 1000  # to be tried unasked
 
 logger = logging.getLogger("leofusion")
 
@@ -39,6 +41,7 @@ class Findings:
     development: Pool
     test: Pool
     outcomes: Outcomes
+    classes: Classes
 
 
 @contextmanager
@@ -53,7 +56,7 @@ def default_recipe(pool: Pool, settings: Settings) -> Fitted:
     if pool.kind == "choice":
         return ChoiceRecipe(pool, settings).fit()
     light = OpenRecipe(pool, settings).fit()
-    if not (settings.led or (settings.led is None and torch.cuda.is_available() and len(pool) >= LED_MIN_ROWS)):
+    if not settings.led:
         return light
     led = fuse_team(pool.take(names=light.team), settings, led=True, rectify=False)
     ours, its = led.trial.earned(len(led.team)).mean(), light.trial.earned(len(light.team))[led.trial.rows].mean()
@@ -69,15 +72,13 @@ def assemble(
     pools: Mapping[str, Pool], specs: Sequence[MemberSpec], recipe: str, settings: Settings
 ) -> tuple[V3FusionModel, dict[str, Findings]]:
     """Every choice is made on the development rows. The held-out rows set the bound and give the figures."""
-    parts, fits, novelty, tracks = {}, {}, {}, {}
+    parts, fits, tracks = {}, {}, {}
     for kind, pool in _large_enough(pools).items():
         logger.info("%s: fitting %d members on %s rows.", TITLES[kind], len(pool.names), f"{len(pool):,}")
         aside = held_out(pool.groups, kind, settings.seed)
         development, _ = parts[kind] = pool.take(~aside), pool.take(aside)
         with seeded(settings.seed):
             fitted = fits[kind] = RECIPES[recipe](development, settings)
-            if recipe != "paper" and (guard := fit_novelty(development, fitted.team[0], settings.seed)):
-                novelty[kind] = guard
         tracks[kind] = Track(
             fitted.team,
             [head.describe() for head in fitted.heads],
@@ -86,20 +87,23 @@ def assemble(
             max_error=settings.max_error if fitted.rule == "error_bound" else None,
             uncertainty_threshold=fitted.uncertainty_threshold,
             best_member=fitted.best_member,
-            novelty=novelty[kind].describe() if kind in novelty else None,
+            general=recipe == "pooling",
             metric=pool.metric,
         )
-    keys = sorted({content_key(question.row) for kind in tracks for question in pools[kind].questions})
     members = [spec.to_dict() for spec in specs if any(spec.name in track.team for track in tracks.values())]
-    model = V3FusionModel(V3FusionConfig(members=members, fitted_rows=len(keys))).eval()
-    model.fitted_keys = torch.tensor(keys)
+    model = V3FusionModel(V3FusionConfig(members=members)).eval()
+    remember(model, [question.row for kind in tracks for question in pools[kind].questions])
     model.heads.update({kind: torch.nn.ModuleList(fitted.heads) for kind, fitted in fits.items()})
-    model.novelty.update(novelty)
     manifest: dict[str, Any] = {"recipe": recipe, "seed": settings.seed}
     findings = {}
     for kind, (development, test) in parts.items():
-        track, outcomes = tracks[kind], Outcomes.of_model(model, tracks[kind], test)
-        unverified = calibrate(track, Outcomes.of_trial(fits[kind].trial, development.groups), outcomes, settings.seed)
+        track = tracks[kind]
+        if recipe != "paper":
+            with seeded(settings.seed):
+                fit_guards(model, track, development, settings.seed)
+        tuning = Outcomes.of_trial(model, track, fits[kind].trial, development)
+        outcomes = Outcomes.of_model(model, track, test)
+        unverified = calibrate(track, tuning, outcomes, settings.seed)
         accuracy = dict(zip(development.names, development.member_credit.mean(0).tolist(), strict=True))
         manifest[kind] = {
             "development_rows": len(development),
@@ -117,7 +121,7 @@ def assemble(
             model.heads[kind], track.heads = torch.nn.ModuleList(heads), [head.describe() for head in heads]
             track.policies = [replace(policy, threshold=None) for policy in track.policies]
             manifest[kind]["refitted_on_all_rows"] = True
-        findings[kind] = Findings(development, test, outcomes)
+        findings[kind] = Findings(development, test, outcomes, classes_of(tuning, outcomes))
     model.config.tracks, model.config.manifest = {kind: track.to_dict() for kind, track in tracks.items()}, manifest
     return model, findings
 
@@ -126,8 +130,9 @@ def _large_enough(pools: Mapping[str, Pool]) -> dict[str, Pool]:
     groups = {kind: len(np.unique(pool.groups)) for kind, pool in pools.items()}
     if max(groups.values()) < MIN_GROUPS:
         raise ValueError(
-            f"The rows form {max(groups.values())} groups (rows that share an image or a group_id are one), and a fit "
-            f"needs at least {MIN_GROUPS}. Without labels, use pipeline('v3fusion-vqa', members=[...])."
+            f"The rows form {max(groups.values())} groups (rows that share a group_id, a picture or a near copy of it "
+            f"are one), and a fit needs at least {MIN_GROUPS}. If look-alike pictures show different things, give each "
+            "a group_id. Without labels, use pipeline('v3fusion-vqa', members=[...])."
         )
     for kind in (kind for kind, count in groups.items() if count < MIN_GROUPS):
         logger.warning(
@@ -140,22 +145,14 @@ def held_out_figures(track: Track, test: Pool, outcomes: Outcomes, best: str, un
     """`best` was picked on other rows, so that the gain over it is an honest one."""
     costs, policies = test.take(names=track.team).costs, []
     for policy in track.policies:
-        credit, sizes = (
-            outcomes.under(policy, outcomes.credit),
-            consulted(outcomes.confidence, policy.stops, outcomes.eligible),
-        )
-        if track.rule == "uncertainty":
-            verified = outcomes.eligible & (outcomes.uncertainty <= track.uncertainty_threshold)
-        else:
-            verified = outcomes.answers(policy).verified(
-                np.array([np.inf if policy.threshold is None else policy.threshold])
-            )[0]
+        credit = outcomes.under(policy, outcomes.credit)
+        sizes = outcomes.consulted(policy)
         policies.append(
             {
                 "score": share(credit, test.groups),
                 "members_consulted": float(sizes.mean()),
                 "cost": float(costs.cumsum()[sizes - 1].mean() / costs.mean()),
-                **verification(verified, credit, test.groups),
+                **verification(outcomes.verified(track, policy), credit, test.groups),
             }
         )
     return {

@@ -1,82 +1,28 @@
 """Gives each policy its calibrated score, its error-bound threshold and its conformal answer sets."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 
-from ..configuration.configuration_v3fusion import Policy, Track
-from ..modeling.choice_evidence import embeddings_of
-from ..modeling.novelty import Novelty
-from ..pipelines.cascade import is_familiar, judge
+from ..configuration.configuration_v3fusion import Track
+from ..evaluation.classes import Classes
 from ..pipelines.results import CONFIDENCE_MARGIN
-from .choice_training import principal_axes
+from .class_bound import ENOUGH, class_floor, expected_floor, too_rare
 from .error_bound import Answers, fewest_groups, groups_needed, verified_threshold
-from .pool import RIGHT, Pool
-from .recipes import Trial
-from .splits import one_per_group, split_off
-from .stopping import consulted
+from .outcomes import Outcomes
+from .splits import one_per_group
 
 COVERAGES = (0.8, 0.9, 0.95, 0.99)
-NOVELTY_AXES, NOVELTY_QUANTILE, NOVELTY_MARGIN = 24, 0.99, 1.05
 
 
-@dataclass
-class Outcomes:
-    """How some rows fare after each number of members that has a head. Arrays are `(rows,)`."""
-
-    confidence: dict[int, NDArray]
-    credit: dict[int, NDArray]
-    label_value: dict[int, NDArray]  # multiple choice: the right option's probability
-    groups: NDArray
-    eligible: NDArray
-    uncertainty: NDArray = field(default_factory=lambda: np.zeros(0))  # of the whole team
-
-    @classmethod
-    def of_trial(cls, trial: Trial, groups: NDArray) -> Outcomes:
-        confidence = {size: values.amax(1).double().numpy() for size, values in trial.values.items()}
-        credit = {size: trial.earned(size) for size in trial.values}
-        return cls(confidence, credit, {}, groups[trial.rows], np.ones(len(trial.rows), dtype=bool))
-
-    @classmethod
-    def of_model(cls, model: Any, track: Track, pool: Pool) -> Outcomes:
-        """Through the code that answers users."""
-        team, outcomes = pool.take(names=track.team), cls({}, {}, {}, pool.groups, np.ones(0))
-        stopped_at = {
-            size for policy in track.policies for size, stop in enumerate(policy.stops, 1) if stop is not None
-        }
-        for size in sorted({*stopped_at, len(track.team)}):
-            ranking = judge(model, pool.kind, track, team.questions, team.opinions[:size])
-            outcomes.confidence[size], outcomes.credit[size] = (
-                ranking.values.amax(1).double().numpy(),
-                team.credit(ranking),
-            )
-            outcomes.eligible = (ranking.supported & is_familiar(model, pool.kind, team.opinions[0])).numpy()
-            outcomes.uncertainty = ranking.uncertainty.double().numpy()
-            if pool.kind == "choice":
-                outcomes.label_value[size] = (ranking.values * team.option_credit).amax(1).double().numpy()
-        return outcomes
-
-    def under(self, policy: Policy, by_size: dict[int, NDArray]) -> NDArray:
-        """Each row's entry at the point where `policy` stops."""
-        sizes = consulted(self.confidence, policy.stops, self.eligible)
-        return np.select([sizes == size for size in by_size], list(by_size.values()))
-
-    def answers(self, policy: Policy) -> Answers:
-        wrong = self.under(policy, self.credit) < RIGHT
-        return Answers(self.under(policy, self.confidence), wrong, self.groups, self.eligible)
-
-
-def platt(answers: Answers) -> list[float]:
+def platt(confidence: NDArray, is_wrong: NDArray) -> list[float]:
     """Slope and intercept on the logit of the confidence. Platt's smoothed targets keep a clean sweep below 1."""
-    logits = logit(answers.confidence.clip(CONFIDENCE_MARGIN, 1 - CONFIDENCE_MARGIN))
-    wrong = answers.wrong.sum()
-    targets = np.where(answers.wrong, 1 / (wrong + 2), 1 - 1 / (len(logits) - wrong + 2))
+    logits = logit(confidence.clip(CONFIDENCE_MARGIN, 1 - CONFIDENCE_MARGIN))
+    wrong = is_wrong.sum()
+    targets = np.where(is_wrong, 1 / (wrong + 2), 1 - 1 / (len(logits) - wrong + 2))
     model = LogisticRegression().fit(
         np.tile(logits, 2)[:, None],
         np.repeat([1, 0], len(logits)),
@@ -94,38 +40,49 @@ def conformal_floors(label_values: NDArray) -> dict[str, float]:
     return {str(coverage): float(ordered[rank - 1]) if rank else 0.0 for coverage, rank in ranks.items()}
 
 
+def classes_of(tuning: Outcomes, test: Outcomes) -> Classes:
+    return Classes.of(tuning.rows + test.rows, np.concatenate([tuning.groups, test.groups]))
+
+
 def calibrate(track: Track, tuning: Outcomes, test: Outcomes, seed: int) -> str | None:
     """Set every policy's calibration in place. Returns why nothing is verified by default, if so."""
+    classes = classes_of(tuning, test)
+    names, groups = list(classes.names.values()), len(np.unique(test.groups))
+    tuning_labels, test_labels = classes.labels(tuning.rows), classes.labels(test.rows)
     for policy in track.policies:
-        policy.calibration = platt(tuning.answers(policy))
+        tuned, tested = tuning.answers(policy), test.answers(policy)
+        policy.calibration = platt(tuning.under(policy, tuning.confidence), tuned.wrong)
         if test.label_value:
-            values = np.where(test.eligible, test.under(policy, test.label_value), 1.0)  # the others get every option
+            # An unfamiliar row gets every option.
+            values = np.where(test.under(policy, test.familiar), test.under(policy, test.label_value), 1.0)
             policy.answer_sets = conformal_floors(values[one_per_group(test.groups, seed)])
         if track.max_error is not None:
-            policy.threshold = verified_threshold(tuning.answers(policy), test.answers(policy), track.max_error, seed)
+            floor = class_floor(tested, test_labels, names, seed)
+            lowest_start = expected_floor(tuned, tuning_labels, names, groups, seed)
+            policy.threshold = verified_threshold(tuned, tested, track.max_error, seed, floor, lowest_start)
     if track.max_error is None or track.policy().threshold is not None:
         return None
-    have, needed = len(np.unique(test.groups)), groups_needed(tuning.answers(track.policy()), track.max_error)
-    start = f"Nothing is verified at {track.max_error:.1%} error: {have:,} groups of rows were held out for the bound"
+    tuned, tested = tuning.answers(track.policy()), test.answers(track.policy())
+    if verified_threshold(tuned, tested, track.max_error, seed) is None:
+        return _too_few_groups(tuned, groups, track.max_error)
+    if rare := too_rare(tested, test_labels, names):
+        counts = ", ".join(f"{name!r} has {count}" for name, count in rare.items())
+        return (
+            f"Nothing is verified: it takes {ENOUGH} held-out groups of a class to show that it is not verified as "
+            f"another, and {counts}. Label more of them."
+        )
+    return (
+        "Nothing is verified: over a fifth of some class might be verified as another. Label more rows of the rare "
+        "classes, or add members that tell them apart."
+    )
+
+
+def _too_few_groups(tuning: Answers, have: int, max_error: float) -> str:
+    needed = groups_needed(tuning, max_error)
+    start = f"Nothing is verified at {max_error:.1%} error: {have:,} groups of rows were held out for the bound"
     if needed is None:
         return (
-            f"{start}. It needs at least {fewest_groups(track.max_error)}, and answers more accurate than the most "
+            f"{start}. It needs at least {fewest_groups(max_error)}, and answers more accurate than the most "
             "confident ones here. Add rows or stronger members, or raise --max-error."
         )
     return f"{start}, and it needs about {max(needed, 2 * have):,}. Fit on more rows, or recalibrate on new ones."
-
-
-def fit_novelty(pool: Pool, member: str, seed: int) -> Novelty | None:
-    """The limits come from images that the Gaussian was not fitted on, as new ones will be."""
-    if (embeddings := embeddings_of(pool.opinions[pool.names.index(member)])) is None:
-        return None
-    usable = np.flatnonzero(embeddings.isfinite().all(1))
-    rows = usable[one_per_group(pool.groups[usable], seed)]
-    if len(rows) < 4:
-        return None
-    aside = split_off(pool.groups[rows], 0.4, seed)
-    mean, axes, spread = principal_axes(embeddings[rows[~aside]], min(NOVELTY_AXES, max(1, len(rows) // 8)))
-    tensors = {"mean": mean, "axes": axes / spread}
-    distances = Novelty(tensors).distances(embeddings[rows[aside]])
-    rounding = torch.tensor([0.0, 1e-4 * float(embeddings[rows].norm(dim=1).mean())])
-    return Novelty(tensors | {"limits": distances.quantile(NOVELTY_QUANTILE, dim=0) * NOVELTY_MARGIN + rounding})

@@ -120,6 +120,7 @@ def fit_symmetric(examples: Examples, head: str, debias: bool) -> SymmetricHead:
     tensors["weights"] = weights[: features.shape[2]].clone()
     if head != "pool":
         tensors["text_bias"] = weights[features.shape[2] :].clone()
+        tensors["never_right"] = 1 - texts[torch.arange(len(texts)), examples.labels].amax(0)
     return _with_mlp(tensors, features, examples) if head == "mlp" else SymmetricHead(tensors, kind="symmetric")
 
 

@@ -33,7 +33,7 @@ class Answers:
         return (self.confidence >= thresholds[:, None]) & self.eligible
 
 
-def passes(errors: NDArray, verified: NDArray, max_error: float) -> NDArray:
+def passes(errors: NDArray, verified: NDArray | int, max_error: float) -> NDArray:
     """Whether so few errors rule out a true rate above `max_error`."""
     return stats.binom.cdf(errors, verified, max_error) <= 1 - CONFIDENCE
 
@@ -54,7 +54,7 @@ def _rates(tuning: Answers, thresholds: NDArray) -> tuple[NDArray, NDArray]:
     return verified @ weights, verified @ (weights * tuning.wrong)
 
 
-def plan(tuning: Answers, groups: int, max_error: float, seed: int) -> NDArray:
+def plan(tuning: Answers, groups: int, max_error: float, seed: int, lowest_start: float = 0.0) -> NDArray:
     """The thresholds to test, strictest first, fixed before the test rows are seen.
 
     Testing ends at the first failure, and the strictest thresholds fail for want of rows. So the sequence starts
@@ -70,19 +70,23 @@ def plan(tuning: Answers, groups: int, max_error: float, seed: int) -> NDArray:
     verified = random.multinomial(groups, [*steps * (1 - 1e-9), 0], REHEARSALS)[:, :-1]
     passed = passes(random.binomial(verified, plausible).cumsum(1), verified.cumsum(1), max_error)
     expected = [(passed[:, start:].cumprod(1) * share[start:]).max(1).mean() for start in range(len(share))]
-    return thresholds[int(np.argmax(expected)) :]
+    starts = max(1, np.count_nonzero(thresholds >= lowest_start))
+    return thresholds[int(np.argmax(expected[:starts])) :]
 
 
-def verified_threshold(tuning: Answers, test: Answers, max_error: float, seed: int) -> float | None:
+def verified_threshold(
+    tuning: Answers, test: Answers, max_error: float, seed: int, floor: float = 0.0, lowest_start: float = 0.0
+) -> float | None:
     """The lowest confidence at which at most `max_error` of answers are wrong, with 90% confidence; or `None`.
 
     The exact test weighs groups equally. Where large groups err more, the rate over rows is higher than that, so
     a threshold must also pass a (large-sample) test of that rate. A further test can only make the bound safer.
+    So can a `floor`. The tests begin no lower than `lowest_start`, which must not depend on the test rows.
     """
     sample, found = test.take(one_per_group(test.groups, seed)), None
-    for threshold in plan(tuning, len(sample.groups), max_error, seed):
+    for threshold in plan(tuning, len(sample.groups), max_error, seed, lowest_start):
         picked, rows = (answers.verified(np.array([threshold]))[0] for answers in (sample, test))
-        if not passes(sample.wrong[picked].sum(), picked.sum(), max_error):
+        if threshold < floor or not passes(sample.wrong[picked].sum(), picked.sum(), max_error):
             break
         error, _ = standard_error(test.wrong[rows], test.groups[rows])
         if test.wrong[rows].mean() + stats.norm.ppf(CONFIDENCE) * error > max_error:

@@ -1,42 +1,15 @@
-"""Recognises rows, and local checkpoints, by their content."""
+"""Recognises rows by their content."""
 
 import hashlib
 import json
-import os
-from collections.abc import Iterator, Mapping, Sequence, Set
-from pathlib import Path
+from collections.abc import Iterator, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from ..data.cells import as_list, is_blank
+from ..data.cells import is_blank
 from ..data.columns import ROW_KEYS
-from ..data.groups import image_digests
-from ..processing.pictures import open_pictures
-
-Row = Mapping[str, Any]
-
-PIXELS_COLUMN = "image::pixels"
-CHECKPOINT_FILES = ("*.safetensors", "*model*.bin", "*config.json", "*.jinja")
-BLOCK, BLOCKS = 4096, 1024  # what is read of each checkpoint file
-
-
-def digests_of(row: Row) -> list[str]:
-    """The hashes of a row's images, which records carry in place of the images."""
-    return as_list(row.get("image_digests")) or image_digests(row)
-
-
-def pixel_digests(row: Row) -> list[str]:
-    """Like `digests_of`, but the same however a picture is stored; none unless every image is at hand."""
-    if stored := as_list(row.get(PIXELS_COLUMN)):
-        return stored
-    images = row.get("images") or ()
-    if any(isinstance(image, str) and not os.path.isfile(image) for image in images):
-        return []
-    try:
-        return image_digests({"images": open_pictures(images)})
-    except ValueError:
-        return []
+from ..data.image_marks import Row, digests_of, pixel_digests
 
 
 def _hash(row: Row, *rest: Any) -> str:
@@ -59,6 +32,11 @@ def is_fitted(row: Row, fitted: Set[int]) -> bool:
     return bool(fitted) and any(key in fitted for key in _keys(row))
 
 
+def wording_key(row: Row) -> int:
+    """Of the question, its hint and its options."""
+    return int(_hash(row), 16) >> 1
+
+
 def _keys(row: Row) -> Iterator[int]:
     return (int(_hash(row, *picture), 16) >> 1 for picture in _pictures(row))
 
@@ -78,17 +56,3 @@ def _pictures(row: Row) -> Iterator[tuple[Any, ...]]:
 
 def _is_scores(cell: Any) -> bool:
     return isinstance(cell, list) and bool(cell) and all(isinstance(value, float | int | None) for value in cell)
-
-
-def weights_digest(model: str | None) -> str | None:
-    """Of a local checkpoint, which has no revision to pin. Blocks spread over each file stand for its gigabytes."""
-    if model is None or not os.path.isdir(model):
-        return None
-    digest = hashlib.sha256()
-    for path in sorted(path for pattern in CHECKPOINT_FILES for path in Path(model).glob(pattern)):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for offset in range(0, size, max(BLOCK, size // BLOCKS)):
-                file.seek(offset)
-                digest.update(file.read(BLOCK))
-    return digest.hexdigest()[:16]

@@ -9,7 +9,7 @@ from typing import Any
 from ..configuration.ensemble_card import summary_lines
 from ..data import QuestionTable, read_questions
 from ..outputs import check_output, staged
-from ..pipelines.hub_access import upload_ensemble
+from ..pipelines.hub_access import upload
 from ..report.page import write_report
 from .assembling import RECIPES, assemble
 from .member_columns import find_members
@@ -52,8 +52,8 @@ def fit(
         metric: What an open answer is scored by. By default the one that suits the data.
         fitness: For focal teams: "focal", "appendix", one term's name, or weights by term.
         search: For the paper's pruning: "auto", "brute" or "genetic".
-        led: Whether to train V3Fusion-LED too, from `led_base` and for at most `led_minutes`. By default it is
-            trained for open questions under the paper's recipe, or where there is a GPU and enough rows.
+        led: Whether to train V3Fusion-LED too, from `led_base` and for at most `led_minutes`. The paper's recipe
+            trains it for open questions. Its weights can hold the answers that it was trained on.
         data_note: For the model card: what the data is, and its licence.
         overwrite: Replace the ensemble that `out` already holds.
         push_to_hub: A Hub repository to upload the ensemble to; `private` if it is new.
@@ -74,9 +74,10 @@ def fit(
     with staged(folder) as staging:
         model.save_pretrained(staging)
         write_report(staging / "report.html", model.config, findings)
+        files = os.listdir(staging)
     log_summary(model.config)
     if push_to_hub:
-        upload_ensemble(folder, push_to_hub, private or None, None)
+        upload(folder, files, push_to_hub, private)
     return folder
 
 

@@ -20,7 +20,11 @@ HEADER_START = b'{"format_version": '
 class Journal:
     """JSON Lines: a header with the run's settings, then entries that each name their row and its fingerprint.
 
-    A row's latest entry counts. Only offsets stay in memory.
+    A row's latest entry counts. Only offsets stay in memory. A line may also name the digest of an output file.
+
+    Attributes:
+        outputs: Those digests: of the files that this run wrote.
+        is_older: Whether it is of a format that noted no output.
     """
 
     def __init__(
@@ -31,9 +35,14 @@ class Journal:
         remedy: str,
         afresh: bool = False,
     ) -> None:
-        """Open or start a journal. With `settings=None`, take those that it has. `remedy` ends each refusal."""
+        """Open or start a journal. With `settings=None`, take those that it has. `remedy` ends each refusal.
+
+        One that is begun `afresh` keeps what it had until there is something new to write.
+        """
         self.path, self._fingerprints, self._remedy = path, fingerprints, remedy
         self._offsets: dict[int, int] = {}
+        self.outputs: set[str] = set()
+        self.is_older = False
         self.settings: dict[str, Any] = json.loads(json.dumps(settings or {}))
         with ExitStack() as stack:
             try:
@@ -42,9 +51,7 @@ class Journal:
                 raise ValueError(f"Another run is writing {path}.") from None
             self._file = stack.enter_context(path.open("ab", buffering=0))
             self._end = 0 if afresh else self._recover()
-            self._file.truncate(self._end)
-            if settings and not self._end:
-                self._write([{"format_version": FORMAT_VERSION, "settings": self.settings}])
+            self._is_begun = False
             self._reader = stack.enter_context(path.open("rb"))
             self.close = stack.pop_all().close
 
@@ -68,7 +75,10 @@ class Journal:
         if header["format_version"] > FORMAT_VERSION:
             raise ValueError(f"{self.path} was written by a newer leofusion; upgrade to read it.")
         begun = header["settings"] if header["format_version"] > 1 else _from_format_1(header["settings"])
-        if changed := [name for name, value in self.settings.items() if begun.get(name) != value]:
+        self.is_older = header["format_version"] == 1
+        # What a journal did not note cannot be compared.
+        if changed := [name for name, value in self.settings.items() if begun.get(name, value) != value]:
+            changed = [f"{name} ({begun[name]})" if name.startswith("dtype") else name for name in changed]
             raise ValueError(f"{self.path} was begun with other settings: {', '.join(changed)}. {self._remedy}")
         self.settings = begun
 
@@ -77,7 +87,9 @@ class Journal:
             entry = json.loads(line)
         except ValueError:  # A power cut can leave a block of zeros. Its rows are done again.
             return
-        if (row := entry["row"]) < len(self._fingerprints):
+        if "output" in entry:
+            self.outputs.add(entry["output"])
+        elif (row := entry["row"]) < len(self._fingerprints):
             if entry["fingerprint"] != self._fingerprints[row]:
                 raise ValueError(f"{self.path} was begun on other data: row {row + 1} differs. {self._remedy}")
             self._offsets[row] = offset
@@ -100,7 +112,18 @@ class Journal:
         ]
         self._offsets.update(zip(values, self._write(entries), strict=True))
 
+    def note_output(self, digest: str) -> None:
+        if digest not in self.outputs:
+            self._write([{"output": digest}])
+            self.outputs.add(digest)
+
     def _write(self, entries: Sequence[Mapping[str, Any]]) -> list[int]:
+        if not entries:
+            return []
+        if not self._is_begun:
+            self._is_begun = True
+            self._file.truncate(self._end)
+            self._write([] if self._end else [{"format_version": FORMAT_VERSION, "settings": self.settings}])
         lines = [json.dumps(entry).encode() + b"\n" for entry in entries]
         write_whole(self._file, b"".join(lines))
         with writing(self.path):
@@ -110,10 +133,15 @@ class Journal:
 
 
 def _from_format_1(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those of `predict` list members, and those of `record` are one member's."""
+    """Those of `predict` list members, and those of `record` are one member's. Neither says what "auto" came to."""
+    settings = dict(settings)
+    dtype, own_dtypes = settings.pop("dtype", "auto"), settings.pop("own dtypes", None) or {}
     if "members" in settings:
-        return settings | {"members": list(map(from_format_1, settings["members"]))}
-    return from_format_1(settings)
+        settings["members"] = list(map(from_format_1, settings["members"]))
+        dtypes = {f"dtype of {spec['name']}": own_dtypes.get(spec["name"], dtype) for spec in settings["members"]}
+    else:
+        settings, dtypes = from_format_1(settings), {"dtype": dtype}
+    return settings | {key: name.removeprefix("torch.") for key, name in dtypes.items() if name not in ("auto", "None")}
 
 
 def go_on_as_begun(spec: MemberSpec, path: Path) -> None:

@@ -1,18 +1,19 @@
 """Decides which columns of some records are members."""
 
+import copy
 import difflib
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from ..configuration.member_spec import MemberSpec
 from ..data import QuestionTable
+from ..pipelines.pipeline_v3fusion import V3FusionPipeline
 from ..pipelines.recorded_outputs import could_be_probabilities
+from ..pipelines.seats import Seat
 from .record_files import recorded_specs
-
-HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 
 
 def find_members(tables: Sequence[QuestionTable], wanted: Sequence[str] | None) -> list[MemberSpec]:
@@ -38,10 +39,30 @@ def find_members(tables: Sequence[QuestionTable], wanted: Sequence[str] | None) 
         raise ValueError(
             f"No column holds one number a choice. Name the members' columns with --members: {', '.join(columns)}."
         )
-    return [
-        specs.get(name) or MemberSpec(name, name if HUB_ID.fullmatch(name) else None, recorded_as=forms.get(name))
-        for name in names
-    ]
+    return [specs.get(name) or MemberSpec(name, recorded_as=forms.get(name)) for name in names]
+
+
+def note_score_forms(seats: Mapping[str, Seat], table: QuestionTable) -> None:
+    """Tell each seat what its column holds in this table, so that no row of it is read by its own looks."""
+    forms = _score_forms([table], [name for name in seats if name in table.extra_columns])
+    for name, seat in seats.items():
+        seat.column_form = forms.get(name)
+
+
+@contextmanager
+def replaying(vqa: V3FusionPipeline, table: QuestionTable) -> Iterator[None]:
+    """Inside, the pipeline knows what the table's columns hold, and whether other members were recorded in them."""
+    tracks = copy.deepcopy(vqa.tracks)
+    note_score_forms(vqa.seats, table)
+    for spec in recorded_specs(table):
+        if spec.name in vqa.seats and spec.differs_from(vqa.seats[spec.name].spec):
+            vqa.mark_stale(spec.name)
+    try:
+        yield
+    finally:
+        vqa.tracks = tracks
+        for seat in vqa.seats.values():
+            seat.column_form = None
 
 
 def _score_forms(tables: Sequence[QuestionTable], columns: Sequence[str]) -> dict[str, str]:

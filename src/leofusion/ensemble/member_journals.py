@@ -9,8 +9,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..data.image_marks import digests_of
+from ..pipelines.local_loading import best_dtype
+from ..pipelines.member_fingerprints import weights_digest
 from ..pipelines.seats import Seat
-from .fingerprints import digests_of, row_fingerprint, weights_digest
+from .fingerprints import row_fingerprint
 from .journal import Journal, go_on_as_begun
 from .runs import Rows
 
@@ -56,8 +59,18 @@ def _path(folder: Path, name: str) -> Path:
 
 def _settings(seat: Seat) -> dict[str, Any]:
     """The opening is known only once the member has run, so the entries hold it."""
-    runtime = {"dtype": str(seat.runtime.dtype or "auto"), "weights": weights_digest(seat.spec.model)}
-    return {**asdict(seat.spec), "opening": None, **runtime}
+    return {**asdict(seat.spec), "opening": None, "weights": weights_digest(seat.spec.model), **what_runs(seat)}
+
+
+def what_runs(seat: Seat) -> dict[str, str]:
+    """What a member's outputs depend on that is no setting of its own, as far as that can be found out."""
+    if seat.endpoint:
+        model = seat.member.reported_model()
+        return {"served model": model} if model else {}
+    if seat.spec.model is None:
+        return {}
+    dtype = best_dtype(seat.runtime.first_device()) if seat.runtime.dtype in (None, "auto") else seat.runtime.dtype
+    return {"dtype": str(dtype).removeprefix("torch.")}
 
 
 def _keep_opening(seat: Seat, journal: Journal, rows: int) -> None:

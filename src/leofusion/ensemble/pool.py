@@ -51,7 +51,7 @@ class Pool:
 
     @cached_property
     def labels(self) -> torch.Tensor:
-        return torch.tensor([question.row["answer_index"] for question in self.questions])
+        return torch.tensor([question.first_like(question.row["answer_index"]) for question in self.questions])
 
     @cached_property
     def option_credit(self) -> torch.Tensor:
@@ -128,7 +128,7 @@ def build_pools(
                     continue
                 if question.choices and not option_key(question.choices[row["answer_index"]]):
                     raise ValueError("its answer is an empty option.")
-                opinions.append([replay(question, spec) for spec in specs])
+                opinions.append([replay(question, spec.name, spec.recorded_as) for spec in specs])
                 questions.append(question)
             except (ValueError, TypeError, IndexError) as error:
                 raise ValueError(f"Row {row['id']}: {error}") from error

@@ -11,11 +11,16 @@ from typing import Any
 from safetensors.torch import save
 
 from ..data import read_questions
+from ..pipelines.member_fingerprints import weights_digest
 from ..pipelines.pipeline_v3fusion import V3FusionPipeline
 from .asking import load_pipeline
-from .fingerprints import row_fingerprint, weights_digest
+from .fingerprints import row_fingerprint
 from .journal import Journal, go_on_as_begun
-from .runs import Run, progress, rows_to_ask, write_whole
+from .member_columns import replaying
+from .member_journals import what_runs
+from .runs import Rows, Run, progress, replacing, rows_to_ask, shrinking, write_whole
+
+REMEDY = "Use another --out, or pass --overwrite."
 
 
 def predict(
@@ -31,6 +36,7 @@ def predict(
     """Write a line of JSON for each row of `data`, in order: its `id` and its result, or its `id` and an `error`.
 
     Finished rows are kept in `<out>.journal`. Run it again to go on after an interruption or to retry failed rows.
+    `out` is written last, and never over a file that has been edited or has more rows.
 
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
@@ -52,28 +58,85 @@ def predict(
         for seat in vqa.seats.values():
             go_on_as_begun(seat.spec, journal_path)
     replayed = [column for column in table.extra_columns if column.partition("::")[0] in vqa.seats]
-    ids, fingerprints = [], []
+    ids, fingerprints, has_choices = [], [], False
     for row in table:
         ids.append(row["id"])
         fingerprints.append(row_fingerprint(row, replayed))
-    run, remedy = Run(path, len(table)), "Use another --out, or pass --overwrite."
+        has_choices |= bool(row["choices"])
+    vqa.check_settings(vqa.defaults, has_choices)
+    run = Run(path, len(table))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(Journal(journal_path, _identity(vqa), fingerprints, remedy, afresh=overwrite)) as journal:
-        wanted = dict.fromkeys(number for number in range(len(table)) if number not in journal)
-        rows = (row for number, row in enumerate(rows_to_ask(table)) if number in wanted)
-        fresh = _journaled(vqa.answer_windows(rows), iter(wanted), journal)
-        # Written anew from the journal each time, so that a line cut short or a retried row leaves no trace.
-        with path.open("wb", buffering=0) as file, progress("predict", len(table), len(table) - len(wanted)) as bar:
-            for number, row_id in enumerate(ids):
-                result = next(fresh) if number in wanted else journal.get(number)
-                if isinstance(result, ValueError):
-                    run.fail(number, row_id, result)
-                    result = {"error": str(result)}
-                elif result and "failed" in result:
-                    run.fail(number, row_id, f"answered without {', '.join(result['failed'])}")
-                write_whole(file, json.dumps({"id": row_id, **(result or {})}, default=str).encode() + b"\n")
-                bar.update(number in wanted)
+    with (
+        replaying(vqa, table),
+        closing(Journal(journal_path, _identity(vqa), fingerprints, REMEDY, afresh=overwrite)) as journal,
+    ):
+        found = _digest(path)
+        if overwrite:  # noted, so that a run that is killed may still replace it
+            journal.settings["replaces"] = found
+        is_condemned = found == journal.settings.get("replaces") and not journal.outputs
+        if found and not is_condemned:
+            stored = _rows_in(path)
+            if stored > len(table) and len(journal) == len(table):
+                return run
+            if stored > len(table):
+                raise shrinking(path, stored, len(table))
+            if found not in journal.outputs and not _is_of_format_1(path, journal):
+                raise _edited(path)
+        with replacing(path) as partial:
+            _write_answers(vqa, table, ids, journal, run, partial)
+            if _digest(path) not in (found, None):
+                raise _edited(path)
+            journal.note_output(_digest(partial) or "")
     return run
+
+
+def _write_answers(vqa: V3FusionPipeline, table: Rows, ids: list[Any], journal: Journal, run: Run, path: Path) -> None:
+    """Anew from the journal each time, so that a retried row leaves no trace."""
+    wanted = dict.fromkeys(number for number in range(len(table)) if number not in journal)
+    rows = (row for number, row in enumerate(rows_to_ask(table)) if number in wanted)
+    fresh = _journaled(vqa.answer_windows(rows), iter(wanted), journal)
+    with path.open("wb", buffering=0) as file, progress("predict", len(table), len(table) - len(wanted)) as bar:
+        for number, row_id in enumerate(ids):
+            result = next(fresh) if number in wanted else journal.get(number)
+            if isinstance(result, ValueError):
+                run.fail(number, row_id, result)
+                result = {"error": str(result)}
+            elif result and "failed" in result:
+                run.fail(number, row_id, f"answered without {', '.join(result['failed'])}")
+            write_whole(file, json.dumps({"id": row_id, **(result or {})}, default=str).encode() + b"\n")
+            bar.update(number in wanted)
+
+
+def _digest(path: Path) -> str | None:
+    """`None` where there is nothing to lose."""
+    if not path.exists() or not path.stat().st_size:
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _rows_in(path: Path) -> int:
+    with path.open("rb") as file:
+        return sum(not line.isspace() for line in file)
+
+
+def _is_of_format_1(path: Path, journal: Journal) -> bool:
+    """Such a journal noted no digest, so its entries have to show that each whole line is as it was written."""
+    if not journal.is_older or journal.outputs:
+        return False
+    with path.open("rb") as file:
+        for number, line in enumerate(line for line in file if line.endswith(b"\n")):
+            try:
+                result = {key: value for key, value in json.loads(line).items() if key != "id"}
+            except ValueError, AttributeError:
+                return False
+            if result != journal.get(number) and result.keys() != {"error"} and "failed" not in result:
+                return False
+    return True
+
+
+def _edited(path: Path) -> FileExistsError:
+    return FileExistsError(f"{path} has been edited. Move it away and run this again: no finished row is asked twice.")
 
 
 def _journaled(windows: Iterator[list[Any]], numbers: Iterator[int], journal: Journal) -> Iterator[Any]:
@@ -88,15 +151,16 @@ def _identity(vqa: V3FusionPipeline) -> dict[str, Any]:
     """All that the answers depend on, besides the rows."""
     heads = hashlib.sha256(save({name: tensor.clone() for name, tensor in vqa.model.state_dict().items()}))
     heads.update(json.dumps(vqa.model.config.tracks, sort_keys=True).encode())
-    return {
+    members = {name: seat.spec.to_dict() | {"opening": None} for name, seat in vqa.seats.items()}
+    identity = {
         "ensemble": heads.hexdigest(),
-        "members": [seat.spec.to_dict() | {"opening": None} for seat in vqa.seats.values()],
+        "members": list(members.values()),
         "weights": [digest for seat in vqa.seats.values() if (digest := weights_digest(seat.spec.model))] or None,
-        "dtype": str(vqa.runtime.dtype or "auto"),
-        "own dtypes": {n: str(s.runtime.dtype) for n, s in vqa.seats.items() if s.runtime.dtype != vqa.runtime.dtype}
-        or None,
-        **{
-            name: vqa.defaults.get(name, unset)
-            for name, unset in (("cascade", True), ("budget", None), ("answer_set", None))
-        },
+        "cascade": vqa.defaults.get("cascade", True),
+        "budget": vqa.defaults.get("budget"),
+        "answer_set": vqa.defaults.get("answer_set"),
     }
+    for name, seat in vqa.seats.items():
+        own = {"fingerprint": members[name].pop("fingerprint", None), **what_runs(seat)}
+        identity |= {f"{key} of {name}": value for key, value in own.items()}
+    return identity

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
@@ -14,10 +13,10 @@ import pyarrow.parquet as pq
 
 from ..configuration.member_spec import MemberSpec, from_format_1
 from ..data import QuestionTable
+from ..data.image_marks import PIXELS_COLUMN, SKETCHES_COLUMN, image_marks
 from ..processing.opinions import Opinion
-from .fingerprints import PIXELS_COLUMN, digests_of, pixel_digests
 from .journal import Journal
-from .runs import Rows, writing
+from .runs import Rows, replacing, writing
 
 RECORDS_FILE = "records.parquet"
 METADATA_KEY = "leofusion"
@@ -37,6 +36,7 @@ QUESTION_COLUMNS = {
     "image_id": pa.string(),
     "image_digests": TEXTS,
     PIXELS_COLUMN: TEXTS,
+    SKETCHES_COLUMN: TEXTS,
 }
 MEMBER_COLUMNS = {
     "scores": NUMBERS,
@@ -77,28 +77,26 @@ def write_records(path: Path, table: Rows, journals: Mapping[str, Journal]) -> N
 
     def cells(number: int, row: dict[str, Any]) -> dict[str, Any]:
         cells = {name: row.get(name) for name in QUESTION_COLUMNS}
-        cells |= {"image_digests": digests_of(row), PIXELS_COLUMN: pixel_digests(row)}
+        cells |= image_marks(row)
         for name, (_, columns) in layouts.items():
             entry = journals[name].get(number) or {}
             cells |= {column: _cell(key, entry.get(key)) for key, column in columns.items()}
         return {"id": row["id"] if numbered else str(row["id"]), **cells}
 
-    partial, rows = path.with_suffix(".partial"), (cells(n, row) for n, row in enumerate(table) if not row["problem"])
-    try:
-        with writing(path), partial.open("wb") as file:
-            with pq.ParquetWriter(file, schema) as writer:
-                while group := list(islice(rows, ROWS_PER_GROUP)):
-                    writer.write_table(pa.Table.from_pylist(group, schema))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    rows = (cells(number, row) for number, row in enumerate(table) if not row["problem"])
+    with (
+        replacing(path) as partial,
+        writing(path),
+        partial.open("wb") as file,
+        pq.ParquetWriter(file, schema) as writer,
+    ):
+        while group := list(islice(rows, ROWS_PER_GROUP)):
+            writer.write_table(pa.Table.from_pylist(group, schema))
 
 
 def _member_layout(name: str, journal: Journal, rows: int) -> tuple[dict[str, Any], dict[str, str]]:
     """The member's spec, and the column for each thing that it gave."""
-    settings = {key: value for key, value in journal.settings.items() if key not in ("dtype", "weights")}
+    settings = {key: value for key, value in journal.settings.items() if key in MemberSpec.__dataclass_fields__}
     spec, present = MemberSpec.from_dict(settings).to_dict(), set()
     for entry in filter(None, map(journal.get, range(rows))):
         present |= {key for key, value in entry.items() if value not in (None, {})}

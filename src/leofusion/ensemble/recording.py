@@ -5,16 +5,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from ..data import read_questions
 from ..data.columns import KNOWN_NAMES, fold
 from ..pipelines.runtime import Runtime
 from ..pipelines.seating import seat_members
 from ..pipelines.seats import Seat
+from .journal import Journal
+from .member_columns import note_score_forms
 from .member_journals import keep_begun_defaults, open_journals
 from .processes import Processes
 from .record_files import RECORDS_FILE, write_records
 from .recorder import Recorder
-from .runs import Rows, Run
+from .runs import Rows, Run, shrinking
 
 
 def record(
@@ -50,6 +54,7 @@ def record(
     runtime = Runtime(device or processes.device, dtype, batch_size, trust_remote_members)
     seats = seat_members(members, runtime, scoring=scoring, choice_tiles=max_tiles, open_tiles=max_tiles)
     keep_begun_defaults(seats, folder)
+    note_score_forms(seats, table)
     return record_seats(seats, table, folder, ratings, processes)
 
 
@@ -63,11 +68,23 @@ def record_seats(seats: Mapping[str, Seat], table: Rows, folder: Path, ratings: 
         raise ValueError("The processes read different numbers of rows; give each the same data.")
     with ExitStack() as stack:
         journals = stack.enter_context(open_journals(seats, table, folder / "journals")) if processes.is_main else {}
+        would_shrink = processes.is_main and _would_shrink(folder / RECORDS_FILE, table, [journals[n] for n in seats])
         recorder = Recorder(table, journals, Run(folder, len(table)), processes)
         for step in (recorder.record_opinions, recorder.record_ratings)[: 1 + ratings]:
             for seat in seats.values():
                 step(seat)
                 seat.unload()
-        if processes.is_main:
+        if processes.is_main and not would_shrink:
             write_records(folder / RECORDS_FILE, table, journals)
     return processes.from_main(recorder.run)
+
+
+def _would_shrink(path: Path, table: Rows, journals: list[Journal]) -> bool:
+    """Records with more rows than `table` are left as they are, so they cannot take anything new."""
+    if not path.exists():
+        return False
+    stored = pq.read_metadata(path).num_rows
+    usable = [number for number, row in enumerate(table) if not row["problem"]]
+    if stored > len(usable) and any(number not in journal for journal in journals for number in usable):
+        raise shrinking(path, stored, len(usable))
+    return stored > len(usable)

@@ -59,6 +59,25 @@ def writing(path: Path) -> Iterator[None]:
         raise OSError(f"Cannot write {path}: {reason}. Finished rows are kept; run it again to go on.") from error
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` in one step if all goes well."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        yield partial
+        with writing(path), partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def shrinking(path: Path, stored: int, given: int) -> ValueError:
+    return ValueError(
+        f"{path} has {stored:,} rows, and this run would leave {given:,}. Give all the rows, or write elsewhere."
+    )
+
+
 def write_whole(file: BinaryIO, content: bytes) -> None:
     """To an unbuffered file, which leaves nothing to fail again on closing, but may take only a part at a time."""
     rest = memoryview(content)

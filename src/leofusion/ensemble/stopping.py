@@ -15,12 +15,14 @@ PRICES = np.geomspace(1, 1e-5, 120)  # of one member's call, in accuracy
 MIN_ROWS = 100  # with fewer, the heads' own estimates of what stopping costs cannot be trusted
 
 
-def consulted(confidence: Mapping[int, NDArray], stops: Sequence[float | None], eligible: NDArray) -> NDArray:
-    """`(rows,)` how many members each row hears, from the head's confidence after each. Only `eligible` rows stop."""
-    counts = np.full(len(eligible), len(stops) + 1)
+def consulted(
+    confidence: Mapping[int, NDArray], stops: Sequence[float | None], familiar: Mapping[int, NDArray]
+) -> NDArray:
+    """`(rows,)` how many members each row hears, from the head's confidence after each. Only `familiar` rows stop."""
+    counts = np.full(len(confidence[len(stops) + 1]), len(stops) + 1)
     for size, stop in reversed(list(enumerate(stops, start=1))):
         if stop is not None:
-            counts[(confidence[size] >= stop) & eligible] = size
+            counts[(confidence[size] >= stop) & familiar[size]] = size
     return counts
 
 

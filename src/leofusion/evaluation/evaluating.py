@@ -12,10 +12,11 @@ from ..configuration.configuration_v3fusion import V3FusionConfig
 from ..data import QuestionTable, read_questions
 from ..data.cells import as_text
 from ..ensemble.asking import load_pipeline
-from ..ensemble.member_columns import find_members
+from ..ensemble.member_columns import find_members, replaying
 from ..ensemble.runs import Run
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..pipelines.pipeline_v3fusion import V3FusionPipeline
+from .classes import Classes
 from .comparison import compare_with, verification
 from .model_answers import Outcome, answer_rows
 from .saved_answers import read_answers
@@ -53,12 +54,15 @@ def evaluate(
     table = read_questions(data, columns=columns, limit=limit)
     vqa = None if answers is not None else _load(model, table, settings)
     run = Run(Path(), len(table))
-    selections, left_out = select_rows(table, set(vqa.model.fitted_keys.tolist()) if vqa else set(), run)
+    selections, left_out = select_rows(table, vqa.model if vqa else None, run)
     scorers = {kind: Scorer.for_rows(kind, rows, metric, judge) for kind, rows in selections.items()}
     ids = [label["id"] for rows in selections.values() for label in rows.labels.values()]
     saved = read_answers(answers, ids) if ids and not vqa else {}
     parts, by_kind = [], {}
-    with nullcontext(records) if records else tempfile.TemporaryDirectory() as folder:
+    with (
+        nullcontext(records) if records else tempfile.TemporaryDirectory() as folder,
+        replaying(vqa, table) if vqa else nullcontext(),
+    ):
         for kind, rows in selections.items():
             scorer, outcomes = scorers[kind], {}
             given: dict[int, Answer | None]
@@ -71,6 +75,8 @@ def evaluate(
                 parts.append(marks := scorer.mark([rows.labels[number] for number in given], list(given.values())))
                 by_kind[kind] = marks.figures() | scorer.further_figures(marks, list(given.values()))
                 by_kind[kind] |= _team_figures(vqa, kind, list(outcomes.values()), marks) if vqa else {}
+                verified = np.array([number in outcomes and outcomes[number].verified for number in given])
+                by_kind[kind] |= _class_figures(marks, list(given.values()), verified)
     failures = [reason for _, reason in sorted(run.failures.items())]
     if not parts:
         reasons = [f"{count:,} {reason}" for reason, count in left_out.items()]
@@ -93,6 +99,14 @@ def _load(model: Any, table: QuestionTable, settings: Mapping[str, Any]) -> V3Fu
         members = [spec.to_dict() for spec in find_members([table], [model])]
         return V3FusionPipeline(V3FusionModel(V3FusionConfig(members=members)), **settings)
     return load_pipeline(model, **settings)
+
+
+def _class_figures(marks: Marks, answers: Sequence[Answer | None], verified: np.ndarray) -> dict[str, Any]:
+    if not (classes := Classes.of(marks.rows, marks.groups)).names:
+        return {}
+    picks = [answer and answer.pick(row["choices"]) for row, answer in zip(marks.rows, answers, strict=True)]
+    said = ["" if pick is None else row["choices"][pick] for row, pick in zip(marks.rows, picks, strict=True)]
+    return {"classes": classes.figures(marks.rows, said, verified, marks.groups)}
 
 
 def _team_figures(vqa: V3FusionPipeline, kind: str, outcomes: Sequence[Outcome], marks: Marks) -> dict[str, Any]:

@@ -50,7 +50,11 @@ def answer_rows(
             keep_begun_defaults(seats, folder)
         failures = record_seats(seats, rows, folder, ratings, Processes(join=False)).failures
         run.failures |= {numbers[position]: reason for position, reason in failures.items()}
-        recorded = (row for position, row in enumerate(read_questions(folder)) if position not in failures)
+        # The folder may hold more rows, and other labels, from an earlier run.
+        stored = (row | label for label, row in zip(rows.labels.values(), read_questions(folder), strict=False))
+        recorded = (row for position, row in enumerate(stored) if position not in failures)
+        for seat in seats.values():
+            seat.column_form = "logits"
         numbers = [number for position, number in enumerate(numbers) if position not in failures]
     outcomes, upcoming = {}, iter(numbers)
     with progress("score", len(numbers)) as bar:

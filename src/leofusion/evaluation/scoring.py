@@ -31,6 +31,10 @@ class Answer:
             return cls("")
         return cls(result["answer"] or "", result["answer_index"])
 
+    def pick(self, choices: Sequence[str]) -> int | None:
+        index = parse_choice(self.text, choices) if self.index is None else self.index
+        return index if index in range(len(choices)) else None
+
 
 @dataclass
 class Marks:
@@ -96,9 +100,9 @@ class Scorer:
     def _credit(self, row: Row, answer: Answer) -> float | None:
         if not (choices := row["choices"]):
             return METRICS[self.metric](answer.text, row)
-        index = parse_choice(answer.text, choices) if answer.index is None else answer.index
+        index = answer.pick(choices)
         # By text, because two options can be the same.
-        return float(choices[index] == choices[row["answer_index"]]) if index in range(len(choices)) else None
+        return None if index is None else float(choices[index] == choices[row["answer_index"]])
 
     def mark(self, rows: list[Row], answers: Sequence[Answer | None]) -> Marks:
         earned = [self._credit(row, answer) if answer else 0.0 for row, answer in zip(rows, answers, strict=True)]

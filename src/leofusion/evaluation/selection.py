@@ -1,18 +1,32 @@
 """Sorts a table's rows into those that can be scored, by kind, and those that are left out."""
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..configuration.configuration_v3fusion import KINDS
 from ..data import QuestionTable
-from ..ensemble.fingerprints import digests_of, is_fitted
+from ..data.image_marks import image_marks
+from ..ensemble.fingerprints import is_fitted
+from ..ensemble.fitted_rows import copies_of_fitted
 from ..ensemble.pool import is_labelled
 from ..ensemble.runs import Run
+from ..modeling.modeling_v3fusion import V3FusionModel
 
 # All that scoring and grouping read. Images and members' outputs are streamed, never kept.
-KEPT = ("id", "question", "choices", "answer_index", "answers", "answer_scores", "category", "group_id", "image_id")
+KEPT = (
+    "id",
+    "question",
+    "hint",
+    "choices",
+    "answer_index",
+    "answers",
+    "answer_scores",
+    "category",
+    "group_id",
+    "image_id",
+)
 
 
 @dataclass
@@ -37,9 +51,12 @@ class Selection:
         return (row for number, row in enumerate(self.table) if number in self.labels)
 
 
-def select_rows(table: QuestionTable, fitted: Set[int], run: Run) -> tuple[dict[str, Selection], dict[str, int]]:
+def select_rows(
+    table: QuestionTable, model: V3FusionModel | None, run: Run
+) -> tuple[dict[str, Selection], dict[str, int]]:
     """The rows of each kind that has any, and how many were left out for each reason. Bad rows fail in `run`."""
-    selections, left_out = {kind: Selection(table) for kind in KINDS}, Counter[str]()
+    fitted = set(model.fitted_keys.tolist()) if model else set()
+    labels, left_out = {}, Counter[str]()
     for number, row in enumerate(table):
         if row["problem"]:
             run.fail(number, row["id"], row["problem"])
@@ -47,9 +64,15 @@ def select_rows(table: QuestionTable, fitted: Set[int], run: Run) -> tuple[dict[
             left_out["no label"] += 1
         elif not (row["choices"] or row["answers"]):
             run.fail(number, row["id"], "it has an answer_index but no choices")
-        elif is_fitted(row, fitted):
+        elif is_fitted(row | (marks := image_marks(row)), fitted):
             left_out["fitted on"] += 1
         else:
-            label = {key: row[key] for key in KEPT} | {"image_digests": digests_of(row)}
-            selections["choice" if row["choices"] else "open"].labels[number] = label
+            labels[number] = {key: row[key] for key in KEPT} | marks
+    copies = copies_of_fitted(model, list(labels.values())) if model else set()
+    selections = {kind: Selection(table) for kind in KINDS}
+    for position, (number, label) in enumerate(labels.items()):
+        if position in copies:
+            left_out["fitted on"] += 1
+        else:
+            selections["choice" if label["choices"] else "open"].labels[number] = label
     return {kind: rows for kind, rows in selections.items() if rows}, dict(left_out)

@@ -18,6 +18,7 @@ def format_report(report: Mapping[str, Any]) -> str:
         lines += ["", f"{title}: {figures['rows']:,} rows in {figures['groups']:,} groups"]
         lines += _aligned(_headline(figures))
         lines += ["", *_aligned(_comparison(figures))] if "members" in figures else []
+        lines += ["", *_aligned(class_rows(figures["classes"]))] if "classes" in figures else []
     if categories := report["categories"]:
         rows = [(name, f"{own['rows']:,}", percent(own["score"])) for name, own in categories.items()]
         lines += ["", *_aligned([("category", "rows", report["metric"]), *rows])]
@@ -40,6 +41,15 @@ def _comparison(figures: Mapping[str, Any]) -> list[tuple[str, ...]]:
         ("", figures["metric"], "ensemble's gain", "seconds" if timed else ""),
         *((*row, f"{timed[row[0]]['seconds']:.2f}" if row[0] in timed else "") for row in comparison_rows(figures)),
     ]
+
+
+def class_rows(classes: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """With a header. The last column is that class's row of the confusion matrix, without its zeros."""
+    rows: list[tuple[str, ...]] = [("class", "rows", "recall", "verified as another", "answered as")]
+    for name, own in classes.items():
+        answers = ", ".join(f"{answer or 'nothing'} {count:,}" for answer, count in own["answered_as"].items())
+        rows.append((name, f"{own['rows']:,}", percent(own["recall"]), percent(own["verified_misses"]), answers))
+    return rows
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ..configuration.configuration_v3fusion import V3FusionConfig
+from ..configuration.configuration_v3fusion import Track, V3FusionConfig
 from ..configuration.ensemble_card import TITLES, comparison_rows, percent, summary_lines
 from ..ensemble.assembling import Findings
 from ..ensemble.diversity import error_correlation
 from ..ensemble.fitness import TeamScores
+from ..evaluation.classes import confusion_matrix
+from ..evaluation.table import class_rows
 from . import plots
 
 HEAD = """<!doctype html>
@@ -41,6 +43,7 @@ def _section(config: V3FusionConfig, kind: str, found: Findings) -> Iterator[str
     yield from (f"<p>{escape(line)}</p>" for line in summary_lines(config, kind))
     yield _figure("Members, voting and the ensemble", plots.scores(figures, track), "The team's members are blue.")
     yield _table(("", "Score", "Ensemble's gain"), comparison_rows(figures))
+    yield from _classes(track, found)
     yield _figure("Risk against coverage", plots.risk(answers, track))
     yield _figure("Accuracy against cost", plots.cost(figures, account["pool"], track))
     yield _table(
@@ -68,6 +71,21 @@ def _section(config: V3FusionConfig, kind: str, found: Findings) -> Iterator[str
         yield _figure("Team surface", plots.surface(team_scores, track.team))
     if account["dropped"]:
         yield "<h3>Dropped members</h3>" + _table(("Member", "Why"), account["dropped"].items())
+
+
+def _classes(track: Track, found: Findings) -> Iterator[str]:
+    if not found.classes.names:
+        return
+    outcomes, policy = found.outcomes, track.policy()
+    picks = outcomes.under(policy, outcomes.picks)
+    said = [row["choices"][pick] for row, pick in zip(outcomes.rows, picks, strict=True)]
+    figures = found.classes.figures(outcomes.rows, said, outcomes.verified(track, policy), outcomes.groups)
+    header, *rows = (row[:-1] for row in class_rows(figures))
+    yield "<h3>Classes</h3>" + _table(list(map(str.capitalize, header)), rows)
+    answers, counts = confusion_matrix(figures)
+    cells = ([name, *(str(count or "") for count in own)] for name, own in zip(figures, counts, strict=True))
+    yield "<h3>Confusion matrix</h3><p>A row is the right class, and a column the answer.</p>"
+    yield f'<div style="overflow-x: auto">{_table(["", *answers], cells)}</div>'
 
 
 def _figure(title: str, figure: Figure, note: str = "") -> str:

@@ -31,6 +31,7 @@ def prepare_server(
     port: int = 8000,
     *,
     host: str = "127.0.0.1",
+    public: bool = False,
     max_queue: int = 64,
     max_request_mb: float = 32,
     allow_urls: bool = False,
@@ -43,6 +44,7 @@ def prepare_server(
 
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
+        public: Serve beyond this machine without a key.
         max_queue: The most requests under way; any further one gets a 429.
         max_request_mb: The largest request, with the images that it names.
         allow_urls: Fetch images from http and https addresses: any that this machine can reach.
@@ -55,14 +57,15 @@ def prepare_server(
         raise ValueError(f"{KEY_VARIABLE} is empty; give it a key, or unset it to serve without one.")
     limit = int(max_request_mb * 2**20)
     sources, listener = ImageSources(limit, allow_urls, allow_files), _bind(host, port)
+    address, port = listener.getsockname()[:2]
+    is_local = ip_address(address).is_loopback
     try:
+        if not (is_local or key or public):
+            raise ValueError(f"Anyone who can reach {host} could use it: set {KEY_VARIABLE}, or pass --public.")
         service = Service(load_pipeline(model, **settings))
     except BaseException:
         listener.close()
         raise
-    address, port = listener.getsockname()[:2]
-    if not (is_local := ip_address(address).is_loopback) and not key:
-        logger.warning(f"Anyone who can reach {host} can use this server; set {KEY_VARIABLE} to ask for a key.")
     app = Guard(build_app(service, sources), key, limit, max_queue, local_names_only=is_local and not key)
     logger.info(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}")
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30)), listener

@@ -84,9 +84,10 @@ def _answer(question: Question, lettered: bool) -> str:
     if question.choices is None and row["answers"]:
         credits = row["answer_scores"] or [Counter(row["answers"])[answer] for answer in row["answers"]]
         return row["answers"][credits.index(max(credits))]
-    if question.choices is None or row["answer_index"] not in question.offered:
+    if question.choices is None or row["answer_index"] is None or not question.choices[row["answer_index"]].strip():
         raise Unlabelled("it has no answer")
-    return LETTERS[question.offered.index(row["answer_index"])] if lettered else question.choices[row["answer_index"]]
+    option = question.choices[row["answer_index"]]
+    return LETTERS[question.options.index(option)] if lettered else option
 
 
 def _read_turns(cells: Any) -> list[tuple[str, str]]:

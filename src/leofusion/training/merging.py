@@ -7,7 +7,7 @@ from transformers import GenerationConfig
 from transformers.utils import ADAPTER_CONFIG_NAME
 
 from ..composition.checkpoints import read_json, read_weights
-from ..composition.publishing import save_leo, upload
+from ..composition.publishing import push_leo, save_leo
 from ..configuration.configuration_leo import LeoConfig
 from ..processing.processing_leo import LeoProcessor
 from .results import RECORD, check_result_folder, note_training, result_folder
@@ -47,5 +47,5 @@ def merge(
     with result_folder(folder, record) as (staging, files):
         save_leo(model, LeoProcessor.from_pretrained(source), staging)
     if push_to_hub:
-        upload(folder, files, push_to_hub, private)
+        push_leo(folder, files, push_to_hub, private)
     return folder

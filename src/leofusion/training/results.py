@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from transformers.utils import ADAPTER_CONFIG_NAME, ADAPTER_SAFE_WEIGHTS_NAME, CONFIG_NAME
 
-from ..composition.publishing import SHARD_SIZE, create_repository, save_leo, upload
+from ..composition.publishing import SHARD_SIZE, create_repository, push_leo, save_leo
 from ..outputs import check_output, staged
 from .trainable import load_leo
 
@@ -86,7 +86,7 @@ def push_result(folder: Path, files: list[str], name: str, private: bool) -> Non
     """An adapter whose base is only on this machine takes it along, or nobody else could load it."""
     adapter = json.loads((folder / ADAPTER_CONFIG_NAME).read_bytes()) if ADAPTER_CONFIG_NAME in files else {}
     if not os.path.isdir(base := adapter.get("base_model_name_or_path", "")):
-        upload(folder, files, name, private)
+        push_leo(folder, files, name, private)
         return
     with tempfile.TemporaryDirectory(dir=folder) as both:
         load_leo(base).save_pretrained(both, max_shard_size=SHARD_SIZE)
@@ -94,4 +94,4 @@ def push_result(folder: Path, files: list[str], name: str, private: bool) -> Non
             shutil.copy(folder / file, both)
         adapter["base_model_name_or_path"] = create_repository(name, private)
         Path(both, ADAPTER_CONFIG_NAME).write_text(json.dumps(adapter, indent=2), encoding="utf-8")
-        upload(Path(both), os.listdir(both), name, private)
+        push_leo(Path(both), os.listdir(both), name, private)

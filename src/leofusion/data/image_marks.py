@@ -1,0 +1,81 @@
+"""What stands for a row's images where they are not kept: hashes of their files and pixels, and sketches."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..processing.pictures import open_pictures
+from .cells import as_list
+from .near_copies import sketch
+
+Row = Mapping[str, Any]
+
+PIXELS_COLUMN, SKETCHES_COLUMN = "image::pixels", "image::sketches"
+
+
+def image_digests(row: Row) -> list[str]:
+    """One content hash per image: of its bytes or file, of a picture's pixels, or of a URL's text.
+
+    A file that cannot be read hashes as its path: records are replayed where their images are not at hand.
+    """
+    return [_digest(image) for image in row.get("images") or ()]
+
+
+def _digest(image: Any) -> str:
+    digest = hashlib.sha256()
+    if isinstance(image, Mapping):
+        image = image.get("bytes") or image["path"]
+    if isinstance(image, bytes):
+        digest.update(image)
+    elif isinstance(image, (str, os.PathLike)):
+        if os.path.isfile(image) and os.access(image, os.R_OK):
+            with open(image, "rb") as file:
+                while block := file.read(2**20):
+                    digest.update(block)
+        else:
+            digest.update(os.fsencode(image))
+    else:
+        # A palette image's own bytes are only indices into its palette.
+        pixels = np.asarray(image.convert("RGBA") if getattr(image, "palette", None) else image)
+        digest.update(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def digests_of(row: Row) -> list[str]:
+    return as_list(row.get("image_digests")) or image_digests(row)
+
+
+def pixel_digests(row: Row) -> list[str]:
+    """Like `digests_of`, but the same however a picture is stored; none unless every image is at hand."""
+    return as_list(row.get(PIXELS_COLUMN)) or image_digests({"images": _pictures(row)})
+
+
+def sketches_of(row: Row) -> list[NDArray[np.int8]]:
+    if stored := as_list(row.get(SKETCHES_COLUMN)):
+        return [np.frombuffer(bytes.fromhex(text), np.int8) for text in stored]
+    return [own for own in map(sketch, _pictures(row)) if own is not None]
+
+
+def image_marks(row: Row) -> dict[str, Any]:
+    """The columns that take the place of the row's images, from one decoding."""
+    decoded = {**row, "images": _pictures(row)}
+    return {
+        "image_digests": digests_of(row),
+        PIXELS_COLUMN: pixel_digests(decoded),
+        SKETCHES_COLUMN: [own.tobytes().hex() for own in sketches_of(decoded)],
+    }
+
+
+def _pictures(row: Row) -> list[Image.Image]:
+    """Nothing is downloaded for this."""
+    images = row.get("images") or ()
+    if all(os.path.isfile(image) for image in images if isinstance(image, str)):
+        with suppress(ValueError):
+            return list(open_pictures(images))
+    return []

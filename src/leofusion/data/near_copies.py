@@ -1,0 +1,86 @@
+"""Finds pictures that are the same but for their size, their compression or a slight move of the camera."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.fft import dctn
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+# Records and ensembles store sketches, so a change to these needs a new format.
+THUMBNAIL, FREQUENCIES, COLOUR_FREQUENCIES, WIDTH = 64, 16, 6, 64
+FLAT = 20  # a weighted spectrum below this is that of a blank picture
+# Re-saved copies lie within the first radius, and the frames of a burst within the second.
+TIGHTEST, WIDEST = 0.045, 0.55
+UNRELATED = 1.3  # the distance of photographs of different things
+TABLES, PLANES, NEIGHBOURS = 48, 32, 3
+
+
+def sketch(picture: Image.Image) -> NDArray[np.int8] | None:
+    """`(WIDTH,)` a direction that stands for the picture's coarse structure; `None` for a blank one."""
+    thumbnail = picture.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).convert("YCbCr")
+    spectrum = dctn(np.asarray(thumbnail, dtype=np.float32), axes=(0, 1), norm="ortho")[:FREQUENCIES, :FREQUENCIES]
+    weighted = (spectrum * _frequency_weights()).ravel()
+    if np.linalg.norm(weighted) < FLAT:
+        return None
+    return to_bytes(weighted @ _projection())
+
+
+def to_bytes(direction: NDArray) -> NDArray[np.int8]:
+    return np.round(127 * direction / max(np.abs(direction).max(), 1e-9)).astype(np.int8)
+
+
+@cache
+def _frequency_weights() -> NDArray:
+    """Amplitude falls with frequency in all pictures. This evens it out, and drops the mean."""
+    frequency = np.hypot(*np.indices((FREQUENCIES, FREQUENCIES)))
+    colour = frequency * (frequency < COLOUR_FREQUENCIES)
+    return np.stack([frequency, colour, colour], axis=2)
+
+
+@cache
+def _projection() -> NDArray:
+    """NumPy promises the same numbers in every release only for its legacy generator."""
+    return np.random.RandomState(0).normal(size=(FREQUENCIES**2 * 3, WIDTH))
+
+
+def copy_radius(sketches: NDArray) -> float:
+    """The distance below which two of these pictures are copies. It shrinks where all of them look alike."""
+    if len(points := _unit(np.unique(sketches, axis=0))) < 2:
+        return TIGHTEST
+    random = np.random.default_rng(0)
+    first = random.integers(len(points), size=2000)
+    second = (first + random.integers(1, len(points), size=2000)) % len(points)
+    alike = np.quantile(np.linalg.norm(points[first] - points[second], axis=1), 0.1)
+    return float(np.clip(WIDEST * (alike / UNRELATED) ** 3, TIGHTEST, WIDEST))
+
+
+def copy_clusters(sketches: NDArray, radius: float, blocks: NDArray | None = None) -> NDArray[np.int64]:
+    """`(pictures,)` numbers, equal for copies and for copies of copies. Pictures of different `blocks` stay apart.
+
+    Each table sorts the pictures by their side of some random planes, which brings near ones together, and compares
+    each with the next few. So time grows as n log n.
+    """
+    block_numbers = np.zeros(len(sketches), int) if blocks is None else np.unique(blocks, return_inverse=True)[1]
+    table = np.column_stack([block_numbers.astype(np.int32), sketches])
+    distinct, inverse = np.unique(table, axis=0, return_inverse=True)
+    block, points = distinct[:, 0], _unit(distinct[:, 1:])
+    centred, random, links = points - points.mean(0), np.random.default_rng(0), []
+    for _ in range(TABLES):
+        sides = centred @ random.normal(size=(WIDTH, PLANES)).astype(np.float32) > 0
+        order = np.lexsort([sides @ 2 ** np.arange(PLANES), block])
+        ordered = points[order]
+        for step in range(1, NEIGHBOURS + 1):
+            cosines = np.einsum("ij,ij->i", ordered[:-step], ordered[step:])
+            near = (cosines >= 1 - radius**2 / 2) & (block[order[:-step]] == block[order[step:]])
+            links.append(np.stack([order[:-step][near], order[step:][near]]))
+    ends = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(points), len(points)))
+    return connected_components(graph, directed=False)[1][inverse].astype(np.int64)
+
+
+def _unit(sketches: NDArray) -> NDArray[np.float32]:
+    points = sketches.astype(np.float32)
+    return points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-9)
