@@ -55,11 +55,12 @@ def quiz(random: np.random.Generator, count: int, skill: float = 1.6, question: 
 def inspections(
     random: np.random.Generator, labels: np.ndarray, skill: float, choices: tuple = ("good", "defect")
 ) -> list:
-    asked = {"question": "Is this part good?", "choices": list(choices)}
-    return [
-        asked | {"id": number, "answer_index": label} | {name: logits(random, label, 2, skill) for name in MEMBERS}
-        for number, label in enumerate(labels.tolist())
-    ]
+    """Members lean towards the first option, as is right where it is the usual one."""
+    rows = []
+    for number, label in enumerate(labels.tolist()):
+        row = {"id": number, "question": "Is this part good?", "choices": list(choices), "answer_index": label}
+        rows.append(row | {name: np.add(logits(random, label, 2, skill), [2, 0]).tolist() for name in MEMBERS})
+    return rows
 
 
 def fitted(rows: list, seed: int) -> V3FusionPipeline:
@@ -106,12 +107,12 @@ def changes(seed: int) -> Iterator[Finding]:
 def copies(seed: int) -> Iterator[Finding]:
     """Each picture comes four times, resized and cropped, and the members make the same of all four."""
     random, rows = np.random.default_rng([seed, 1]), []
-    for row in quiz(random, FITTED_ROWS // 2):
+    for row in quiz(random, FITTED_ROWS // 2, skill=1.9):
         picture = Image.fromarray(random.integers(256, size=(12, 12, 3), dtype=np.uint8)).resize((96, 96))
         for side in random.choice(np.arange(64, 96), 4, replace=False).tolist():
             copy = picture.resize((side, side), box=(*random.uniform(0, 1, 2), 96, 96))
             rows.append(row | image_marks({"images": [copy]}) | {"id": len(rows)})
-    yield asked("Near copies", fitted(rows, seed), quiz(random, NEW_ROWS))
+    yield asked("Near copies", fitted(rows, seed), quiz(random, NEW_ROWS, skill=1.9))
 
 
 def rare_class(seed: int) -> Iterator[Finding]:

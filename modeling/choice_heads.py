@@ -89,7 +89,7 @@ class SymmetricHead(ChoiceHead):
         ranking = evidence.ranking(logits)
         if "text_keys" in self.tensors:
             ranking.without_prior = evidence.ranking(logits - self._prior(evidence)).values
-        if "never_right" in self.tensors:
+        if ranking.without_prior is not None and "never_right" in self.tensors:
             never_right = look_up(evidence.option_keys, self.tensors["text_keys"], self.tensors["never_right"])
             members_insist = (ranking.without_prior * never_right).amax(1, keepdim=True) >= INSISTENCE
             ranking.values = torch.where(members_insist, ranking.without_prior, ranking.values)

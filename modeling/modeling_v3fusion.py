@@ -37,8 +37,6 @@ class V3FusionModel(PreTrainedModel):
 
     config: V3FusionConfig
     input_modalities = ("image", "text")
-    # A dtype given to `pipeline` is meant for the members; rounding the heads would void their calibration.
-    _keep_in_fp32_modules_strict = ["heads", "novelty", "wording", "anchor"]
 
     def __init__(self, config: V3FusionConfig) -> None:
         super().__init__(config)
@@ -57,6 +55,11 @@ class V3FusionModel(PreTrainedModel):
         self.post_init()
         # `post_init` looks only one level down, and would leave an LED head's tied embeddings random after a load.
         self.all_tied_weights_keys = self.get_expanded_tied_weights_keys(all_submodels=True)
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        """A dtype given to `pipeline` is meant for the members; rounding the heads would void their calibration."""
+        return super().from_pretrained(*args, **kwargs | {"dtype": torch.float32})
 
     def head(self, kind: str, consulted: int) -> Head:
         """The head for the first `consulted` members of the team."""

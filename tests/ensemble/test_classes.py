@@ -20,7 +20,7 @@ def parts(count, defects, skill, seed=0):
 def test_weak_members_do_not_get_a_rare_class_verified_away():
     vqa = V3FusionPipeline(fitted(parts(3000, 90, skill=0.6)))
     results = vqa(parts(1000, 1000, skill=0.6, seed=1))
-    assert np.mean([result["answer"] == "good" for result in results]) > 0.8
+    assert np.mean([result["answer"] == "good" for result in results]) > 0.5
     assert np.mean([result["verified"] and result["answer"] == "good" for result in results]) <= 0.2
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from leofusion import V3FusionPipeline
+from leofusion.ensemble.assembling import default_recipe
+from leofusion.ensemble.recipes import Settings
 from leofusion.processing.candidates import read_response
 from tests.support.synthetic_records import (
     Scripted,
@@ -13,6 +17,7 @@ from tests.support.synthetic_records import (
     fitted,
     open_ensemble,
     open_rows,
+    pool_of,
     with_live_members,
 )
 
@@ -117,7 +122,7 @@ def test_neither_is_what_most_said_nor_a_negation():
 def test_a_head_scores_questions_in_the_language_it_was_fitted_on_and_clips_no_other_request():
     rows = [row | {"question": f"Was zeigt Bild {row['id']}?"} for row in open_rows(200)]
     vqa = V3FusionPipeline(fitted(rows, MEMBERS))
-    assert vqa(rows[0] | {"question": "Was zeigt dieses Bild?"})["score"] is not None
+    assert vqa(rows[0] | {"question": "Was zeigt Bild o7-1234?"})["score"] is not None
     replies = {name: f"Ein train verlässt Paris, sagt {name}." for name in MEMBERS}
     for request in ("Beschreibe das Bild.", "Was zeigt das Bild, als JSON?", "Was ist das? Antworte in Sätzen."):
         result = vqa({"question": request} | replies)
@@ -125,6 +130,7 @@ def test_a_head_scores_questions_in_the_language_it_was_fitted_on_and_clips_no_o
 
 
 def test_led_is_not_trained_unasked_where_there_is_a_gpu(monkeypatch):
+    pool, light = pool_of(open_rows(1000), ["terse"]), object()
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    monkeypatch.setattr("leofusion.ensemble.assembling.fuse_team", lambda *_, **__: pytest.fail("LED was trained"))
-    assert "led" not in fitted(open_rows(1700), ["terse"], led=None).config.manifest["open"]
+    monkeypatch.setattr("leofusion.ensemble.assembling.OpenRecipe", lambda *_: SimpleNamespace(fit=lambda: light))
+    assert default_recipe(pool, Settings()) is light

@@ -35,7 +35,7 @@ def test_unfitted_members_average_their_probabilities():
 
 def test_unfitted_members_give_the_answer_that_the_others_agree_with():
     result = scripted({"a": "a cat", "b": "Brown dog.", "c": "the brown dog", "d": "dog"})
-    assert (result["answer"], result["answer_index"]) == ("Brown dog.", None)
+    assert (result["answer"], result["answer_index"]) == ("Brown dog", None)
     assert result["uncertainty"] > scripted({"a": "Dog.", "b": "the dog"})["uncertainty"] == 0
 
 
@@ -90,6 +90,7 @@ def test_the_members_dtype_does_not_round_the_heads(tmp_path):
     rows = choice_rows(20, seed=1, embeddings=True)
     halved = pipeline("v3fusion-vqa", model=str(tmp_path), dtype=torch.bfloat16)
     assert halved(rows) == pipeline("v3fusion-vqa", model=str(tmp_path))(rows)
+    torch.testing.assert_close(halved.model.state_dict(), choice_ensemble().state_dict(), atol=0, rtol=0)
     assert halved.runtime.dtype == torch.bfloat16
 
 

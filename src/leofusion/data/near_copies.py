@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 THUMBNAIL, FREQUENCIES, COLOUR_FREQUENCIES, WIDTH = 64, 16, 6, 64
 FLAT = 20  # a weighted spectrum below this is that of a blank picture
 # Re-saved copies lie within the first radius, and the frames of a burst within the second.
-TIGHTEST, WIDEST = 0.045, 0.55
+TIGHTEST, WIDEST = 0.055, 0.55
 UNRELATED = 1.3  # the distance of photographs of different things
 TABLES, PLANES, NEIGHBOURS = 48, 32, 3
 

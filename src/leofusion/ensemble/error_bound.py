@@ -70,7 +70,7 @@ def plan(tuning: Answers, groups: int, max_error: float, seed: int, lowest_start
     verified = random.multinomial(groups, [*steps * (1 - 1e-9), 0], REHEARSALS)[:, :-1]
     passed = passes(random.binomial(verified, plausible).cumsum(1), verified.cumsum(1), max_error)
     expected = [(passed[:, start:].cumprod(1) * share[start:]).max(1).mean() for start in range(len(share))]
-    starts = max(1, np.count_nonzero(thresholds >= lowest_start))
+    starts = max(1, int((thresholds >= lowest_start).sum()))
     return thresholds[int(np.argmax(expected[:starts])) :]
 
 

@@ -15,6 +15,7 @@ from .runs import write_whole, writing
 
 FORMAT_VERSION = 2
 HEADER_START = b'{"format_version": '
+OUTPUT_START = b'{"output": '
 
 
 class Journal:
@@ -24,7 +25,6 @@ class Journal:
 
     Attributes:
         outputs: Those digests: of the files that this run wrote.
-        is_older: Whether it is of a format that noted no output.
     """
 
     def __init__(
@@ -42,7 +42,6 @@ class Journal:
         self.path, self._fingerprints, self._remedy = path, fingerprints, remedy
         self._offsets: dict[int, int] = {}
         self.outputs: set[str] = set()
-        self.is_older = False
         self.settings: dict[str, Any] = json.loads(json.dumps(settings or {}))
         with ExitStack() as stack:
             try:
@@ -61,21 +60,21 @@ class Journal:
             header = file.readline()
             if not HEADER_START.startswith(header[: len(HEADER_START)]):
                 raise ValueError(f"{self.path} is not a journal. {self._remedy}")
-            end = len(header)
+            end, has_rows = len(header), False
             for line in file:
                 if not line.endswith(b"\n"):  # cut short by a kill or a full disk
                     break
-                if end == len(header):
+                if not has_rows and not line.startswith(OUTPUT_START):
                     self._check_header(json.loads(header))
+                    has_rows = True
                 self._index(line, end)
                 end += len(line)
-        return end if end > len(header) else 0
+        return end if has_rows else 0
 
     def _check_header(self, header: dict[str, Any]) -> None:
         if header["format_version"] > FORMAT_VERSION:
             raise ValueError(f"{self.path} was written by a newer leofusion; upgrade to read it.")
         begun = header["settings"] if header["format_version"] > 1 else _from_format_1(header["settings"])
-        self.is_older = header["format_version"] == 1
         # What a journal did not note cannot be compared.
         if changed := [name for name, value in self.settings.items() if begun.get(name, value) != value]:
             changed = [f"{name} ({begun[name]})" if name.startswith("dtype") else name for name in changed]
@@ -113,9 +112,8 @@ class Journal:
         self._offsets.update(zip(values, self._write(entries), strict=True))
 
     def note_output(self, digest: str) -> None:
-        if digest not in self.outputs:
+        if self._is_begun or digest not in self.outputs:
             self._write([{"output": digest}])
-            self.outputs.add(digest)
 
     def _write(self, entries: Sequence[Mapping[str, Any]]) -> list[int]:
         if not entries:

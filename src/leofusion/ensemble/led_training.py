@@ -46,7 +46,9 @@ class KeepBest(TrainerCallback):
         logger.info("LED scores %.1f on validation rows after %d steps.", 100 * self.scores[-1], state.global_step)
         if self.scores[-1] >= max(self.scores):
             self.weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.head.state_dict().items()}
-        if max(self.scores) > 0 and len(self.scores) - 1 - np.argmax(self.scores) >= PATIENCE:
+        # Until it writes a right word, it scores only what the members' unanimous answers earn.
+        has_begun_to_learn = max(self.scores) > min(self.scores) or max(self.scores) == 1
+        if has_begun_to_learn and len(self.scores) - 1 - np.argmax(self.scores) >= PATIENCE:
             control.should_training_stop = True
 
 

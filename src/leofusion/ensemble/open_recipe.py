@@ -11,7 +11,6 @@ from ..modeling.answer_ranker import may_answer
 from ..modeling.consensus import ConsensusHead
 from ..modeling.heads import Head
 from .calibration import platt
-from .error_bound import Answers
 from .fitness import LONG_ANSWER_METRICS, TeamScores
 from .pool import RIGHT, Pool
 from .pruning import prune
@@ -89,7 +88,7 @@ class OpenRecipe:
         values = self.values(frozenset(team), is_whole_team)
         wrong = self._earned_by(values) < RIGHT
         confidence = values.amax(1).double().numpy()
-        slope, intercept = platt(Answers(confidence, wrong, self.pool.groups, np.ones_like(wrong)))
+        slope, intercept = platt(confidence, wrong)
         return (max(slope, 0.05) * values.logit() + intercept).sigmoid()  # a flat slope would lose the ranking
 
     def _greedy(self, among: list[int], limit: int) -> list[int]:

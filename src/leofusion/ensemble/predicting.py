@@ -71,17 +71,16 @@ def predict(
         closing(Journal(journal_path, _identity(vqa), fingerprints, REMEDY, afresh=overwrite)) as journal,
     ):
         found = _digest(path)
-        if overwrite:  # noted, so that a run that is killed may still replace it
-            journal.settings["replaces"] = found
-        is_condemned = found == journal.settings.get("replaces") and not journal.outputs
+        is_condemned = overwrite or (found == journal.settings.get("replaces") and not journal.outputs)
         if found and not is_condemned:
             stored = _rows_in(path)
             if stored > len(table) and len(journal) == len(table):
                 return run
             if stored > len(table):
                 raise shrinking(path, stored, len(table))
-            if found not in journal.outputs and not _is_of_format_1(path, journal):
+            if found not in journal.outputs and not _matches_entries(path, journal):
                 raise _edited(path)
+        journal.settings["replaces"] = found  # for a new header, so that a run that is killed may still replace it
         with replacing(path) as partial:
             _write_answers(vqa, table, ids, journal, run, partial)
             if _digest(path) not in (found, None):
@@ -120,9 +119,9 @@ def _rows_in(path: Path) -> int:
         return sum(not line.isspace() for line in file)
 
 
-def _is_of_format_1(path: Path, journal: Journal) -> bool:
-    """Such a journal noted no digest, so its entries have to show that each whole line is as it was written."""
-    if not journal.is_older or journal.outputs:
+def _matches_entries(path: Path, journal: Journal) -> bool:
+    """A journal of format 1 noted no digest, so its entries have to show that each whole line is as it was written."""
+    if journal.outputs:
         return False
     with path.open("rb") as file:
         for number, line in enumerate(line for line in file if line.endswith(b"\n")):

@@ -47,7 +47,7 @@ def recalibrate(
         check_max_error(max_error)
     ensemble = V3FusionModel.from_pretrained(model)
     config, tables = ensemble.config, read_records(records, columns)
-    rows = [row | image_marks(row) | {"images": []} for table in tables for row in table]
+    rows: list[dict[str, Any]] = [row | image_marks(row) | {"images": []} for table in tables for row in table]
     fresh = _unseen(ensemble, rows)
     by_kind = {kind: [[row] for row in fresh if bool(row["choices"]) == (kind == "choice")] for kind in config.tracks}
     if not any(by_kind.values()):

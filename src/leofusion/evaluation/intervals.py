@@ -19,7 +19,7 @@ def standard_error(values: ArrayLike, groups: ArrayLike) -> tuple[float, int]:
 
 def clearly_loses(values: ArrayLike, rival: ArrayLike, groups: ArrayLike) -> bool:
     """Whether `values` fall short of `rival`, row for row, by more than one standard error."""
-    gain = np.subtract(values, rival)
+    gain = np.asarray(values, dtype=float) - np.asarray(rival, dtype=float)
     return bool(gain.mean() < -standard_error(gain, groups)[0])
 
 

@@ -50,7 +50,7 @@ def _entries(raw: RawTable) -> Iterator[tuple[str, Answer]]:
         if FAULT in record:
             raise ValueError(record[FAULT])
         said, position = record.get(text or ""), whole_number(as_text(record.get(index or "")))
-        if said is not None or position is not None:
+        if said is not None or position is not None or record.get("members"):  # a result may name no option
             odds = record.get("probabilities")
             result = {"answer": as_text(said), "answer_index": position}
             yield as_text(record.get(key)), Answer.of(result | {"probabilities": isinstance(odds, list) and odds})

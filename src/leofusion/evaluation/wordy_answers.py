@@ -27,7 +27,7 @@ def mmmu_match(answer: str, references: Sequence[str]) -> bool:
         if (number := parse_number(reference)) is not None and round(number, 2) in numbers:
             return True
         if number is None or not find_numbers(reference):
-            words = re.compile(rf"(?<!\w){re.escape(reference.strip().lower())}(?!\w)")
+            words = re.compile(rf"(?<!\w){re.escape(reference.strip().strip('.').strip().lower() or reference)}(?!\w)")
             if any(words.search(result) for result in results):
                 return True
     return False
