@@ -13,6 +13,7 @@ from jinja2 import TemplateError
 from ..processing.plain_text import PlainText
 from ..processing.prompts import bind_images
 from ..processing.questions import Question
+from ..processing.replies import THOUGHT_TAGS
 from ..processing.tile_budget import within_budget
 
 PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
@@ -72,7 +73,7 @@ class PromptEncoder:
     def continuation(self, text: str) -> list[int]:
         """Tokens of `text` as the start of the model's turn."""
         chat = self.chat([("user", ["?"])])
-        joined = chat[-1].isspace() or chat.endswith(tuple(self.tokenizer.all_special_tokens))
+        joined = chat[-1].isspace() or chat.endswith((*self.tokenizer.all_special_tokens, *THOUGHT_TAGS))
         before = self.tokenizer.encode(chat, add_special_tokens=False)
         text = ("" if joined else " ") + self.plain_text.escape(text)
         tokens = self.tokenizer.encode(chat + text, add_special_tokens=False)

@@ -133,7 +133,7 @@ def parse_choice(response: str, choices: Sequence[str]) -> int | None:
     A bare capital is a letter before it is an option's text. Empty options are never picked.
     """
     letters = {chr(ord("A") + index): index for index, choice in enumerate(choices[:26]) if choice.strip()}
-    response = final_answer(response)
+    response = response if response in choices else final_answer(response)
     if response in letters:
         return letters[response]
     for spell in (str.strip, lambda text: text.strip().rstrip(".").casefold()):

@@ -44,5 +44,5 @@ def _weight_files(folder: Path) -> set[str]:
     index = folder / SAFE_WEIGHTS_INDEX_NAME
     if not index.is_file():
         return {SAFE_WEIGHTS_NAME}
-    shards = json.loads(index.read_bytes())["weight_map"].values()
+    shards = json.loads(index.read_bytes()).get("weight_map", {}).values()
     return {index.name, *(Path(shard).name for shard in shards)}

@@ -42,7 +42,8 @@ def test_no_local_path_is_written_into_the_checkpoint(tmp_path):
 def test_an_output_is_replaced_only_when_asked_and_only_if_it_is_a_leo(tmp_path):
     out = shutil.copytree(tiny_leo(), tmp_path / "leo")
     (out / "notes.txt").write_text("mine")
-    (out / "model.safetensors.index.json").write_text("{}")
+    (out / "model.safetensors").rename(out / "model-00001-of-00001.safetensors")
+    (out / "model.safetensors.index.json").write_text('{"weight_map": {"all": "model-00001-of-00001.safetensors"}}')
     with pytest.raises(FileExistsError, match="already holds a LEO.*--overwrite"):
         graft(out)
     graft(out, overwrite=True, max_tiles=3)

@@ -1,5 +1,7 @@
 """Live members against the stock model, run one prompt at a time with nothing cached."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from PIL import Image
@@ -140,7 +142,7 @@ def test_a_model_that_takes_no_encoded_image_still_scores_and_answers():
 
 
 def test_one_pass_a_batch_and_one_encoding_an_image():
-    own, calls = seat(tiny_smolvlm()), {"tower": 0, "logits": []}
+    own, calls = seat(tiny_smolvlm(), choice_tiles=1), {"tower": 0, "logits": []}
     model = own.member.model
     model.model.vision_model.register_forward_hook(lambda *_: calls.update(tower=calls["tower"] + 1))
     model.lm_head.register_forward_hook(lambda _, __, logits: calls["logits"].append(logits.shape[:-1].numel()))
@@ -148,7 +150,8 @@ def test_one_pass_a_batch_and_one_encoding_an_image():
     own.consult([Question("Later?", (picture(),), ("a", "b"))])
     assert calls == {"tower": 1, "logits": [5, 1]}
     stock = Stock(tiny_smolvlm())
-    pixels = stock.inputs(Question("?", (picture(),)), "?")["pixel_values"]
+    one_tile = {"do_image_splitting": False, "size": stock.processor.image_processor.max_image_size}
+    pixels = stock.processor.image_processor([[picture()]], **one_tile, return_tensors="pt").pixel_values
     torch.testing.assert_close(first.embedding, stock.model.get_image_features(pixels).pooler_output[0].mean(0))
 
 
@@ -162,15 +165,15 @@ def test_the_opening_is_found_on_first_use(family):
 @pytest.mark.parametrize("family", ["llava_next", "phi4"])
 def test_a_stop_that_is_seen_a_step_late_adds_no_token(family, monkeypatch):
     """As on MPS, and compiled on CUDA."""
-    own, asked = seat(FAMILIES[family]()), questions(None)[:1]
-    ((_, tokens, *_),) = own.member.runner.responses(
-        [own.member.prompts.encode(asked[0], prompt_text(asked[0]), None)], 5
-    )
-    own.member.runner.end_tokens.append(tokens[2])
-    (expected,) = own.consult(asked)
+    member, question = seat(FAMILIES[family]()).member, questions(None)[0]
+    prompt = member.prompts.encode(question, prompt_text(question), None)
+    ((_, tokens, *_),) = member.runner.responses([prompt], 8)
+    member.runner.end_tokens.append(next(token for token in tokens if token != tokens[0]))
+    ((_, *expected, _),) = member.runner.responses([prompt], 8)
     monkeypatch.setattr(DeferredStopCheck, "is_supported", staticmethod(lambda *_, **__: True))
-    (late,) = own.consult(asked)
-    assert expected.text and (late.text, late.log_likelihood) == (expected.text, expected.log_likelihood)
+    monkeypatch.setattr(torch, "Event", lambda *_, **__: Mock())  # a CPU has none
+    ((_, *late, _),) = member.runner.responses([prompt], 8)
+    assert 0 < len(expected[0]) < 7 and late == expected
 
 
 def test_pixtral_s_tower_never_joins_the_images_of_several_prompts():

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import serving
-from tests.support.synthetic_records import choice_ensemble, with_live_members
+from tests.support.synthetic_records import choice_rows, fitted, with_live_members
 from tests.support.tiny_leo import picture
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -47,7 +47,8 @@ def ask(page, url, image, choices=()):
 
 def test_an_ensemble_shows_its_verdict_and_each_member_and_text_stays_text(page, monkeypatch):
     monkeypatch.setenv("LEOFUSION_API_KEY", "sesame")
-    model = choice_ensemble()
+    asked = {"question": "Which is it?", "choices": [MARKUP, "b", "c", "d"]}
+    model = fitted([row | asked for row in choice_rows(1500, embeddings=True)])
     first, *others = model.config.track("choice").team
     vqa = with_live_members(model, {spec.name: Sure() for spec in model.config.member_specs})
     with serving(vqa) as url:

@@ -32,7 +32,7 @@ class Stock:
             tokenize=True,
             return_dict=True,
             return_tensors="pt",
-        )
+        ).to(self.model.dtype)
 
     @torch.no_grad()
     def log_probs(self, question, text, forced=()):

@@ -47,7 +47,7 @@ def save_lfm2_vl(folder):
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         projector_hidden_size=32,
     )
-    sizes = {"tile_size": 16, "encoder_patch_size": 4, "min_image_tokens": 1, "max_image_tokens": 16, "max_tiles": 6}
+    sizes = {"tile_size": 16, "encoder_patch_size": 4, "min_image_tokens": 1, "max_image_tokens": 64, "max_tiles": 6}
     save(folder, config, hf.Lfm2VlProcessor(hf.Lfm2VlImageProcessor(**sizes), tokenizer, template("<image>")))
 
 
@@ -116,14 +116,14 @@ def save_phi4(folder):
         **text_settings(tokenizer),
         vision_config={
             **LAYERS,
-            "image_size": 64,
-            "patch_size": 2,
-            "crop_size": 64,
+            "image_size": 160,
+            "patch_size": 5,
+            "crop_size": 160,
             "image_token_id": tokenizer.image_token_id,
         },
         audio_config={**audio, "audio_token_id": tokenizer.audio_token_id},
     )
-    images = hf.Phi4MultimodalImageProcessor(size={"height": 64, "width": 64}, patch_size=2, dynamic_hd=4)
+    images = hf.Phi4MultimodalImageProcessor(size={"height": 160, "width": 160}, patch_size=5, dynamic_hd=4)
     sounds = hf.Phi4MultimodalFeatureExtractor()
     save(folder, config, hf.Phi4MultimodalProcessor(images, sounds, tokenizer, chat_template=template("<|image|>")))
 

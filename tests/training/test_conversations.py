@@ -95,7 +95,9 @@ def test_the_loss_covers_every_answer_and_its_end_token_and_nothing_else(process
 
 def test_special_tokens_in_the_data_stay_text(processor):
     batch = batch_of(processor, chat("<image>\nIs <image> or <end_of_utterance> a tag?", "<image> is", image=picture()))
-    assert (batch["input_ids"] == processor.image_token_id).sum() == processor.image_seq_length
+    assert (batch["input_ids"] == processor.image_token_id).sum() == len(
+        batch["images"][0][1]
+    ) * processor.image_seq_length
     assert (batch["input_ids"] == processor.tokenizer.eos_token_id).sum() == 2
     assert processor.decode(batch["labels"][batch["labels"] != IGNORED]) == " <image> is<end_of_utterance>"
 
@@ -132,8 +134,8 @@ def test_a_long_sample_loses_tiles_or_is_skipped_and_is_never_cut(processor, con
         return
     batch = batch_of(processor, row, context)
     tiles = sum(len(pixels) for _, pixels in batch["images"])
-    whole = batch_of(processor, row, 10_000)["input_ids"].shape[1]
-    assert batch["input_ids"].shape[1] <= context and (tiles == 10) == (context >= whole)
+    length, whole = batch["input_ids"].shape[1], batch_of(processor, row, 10_000)["input_ids"].shape[1]
+    assert length <= context and (length == whole) == (context >= whole)
     assert (batch["input_ids"] == processor.image_token_id).sum() == tiles * processor.image_seq_length
     assert processor.decode(batch["labels"][batch["labels"] != IGNORED]) == " That<end_of_utterance>"
 
