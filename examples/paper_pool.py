@@ -4,7 +4,8 @@
 
 Four members load through transformers. DeepSeek-VL2 has no class there, so run its two sizes with DeepSeek's own
 code or a server, and add their responses or option scores to the questions as columns: `record` replays a column
-in the place of a member of that name. To answer new questions with them, bind an object (see own_member.py).
+in the place of a member of that name. To answer new questions with them, bind an object (see own_member.py);
+for a `score`, record with it and recalibrate.
 """
 
 import sys
