@@ -48,7 +48,7 @@ class Track:
         best_member: Whose answer stands where the head cannot be trusted.
         novelty: Tensor shapes of the test that an image is like the fitted ones.
         wording: The same for a question and its options.
-        general: Whether the heads know nothing of the task, and so also serve unfamiliar rows.
+        general: Whether the heads know nothing of the task, and so also answer unfamiliar rows, with no score.
         stale: Whether a member has changed since the calibration, which then holds for no row.
         metric: What an open answer's credit was measured with.
     """

@@ -7,7 +7,7 @@ from typing import Any
 SCORINGS = ("auto", "letters", "options")
 QUANTIZATIONS = ("4bit", "8bit")
 RESOLUTIONS = ("auto", "processor", "native")
-SELDOM_SET = ("quantize", "served_as", "fingerprint")
+SELDOM_SET = ("quantize", "served_as", "fingerprint", "reported_as")
 
 
 @dataclass
@@ -28,6 +28,7 @@ class MemberSpec:
         resolution: "processor" is what the model's own processor gives. "auto" is that too, but enlarges a small
             picture less for SmolVLM. "native" gives no more tiles than the pixels fill.
         fingerprint: A hash of what has no revision to pin: a folder's weights, an object's code or a server's address.
+        reported_as: The model that the server said it ran.
     """
 
     name: str
@@ -43,6 +44,7 @@ class MemberSpec:
     served_as: str | None = None
     resolution: str = "auto"
     fingerprint: str | None = None
+    reported_as: str | None = None
 
     def __post_init__(self) -> None:
         if self.scoring not in SCORINGS:
@@ -68,12 +70,17 @@ class MemberSpec:
         if not (self.fingerprint or self.model):
             return False
         unknown: dict[str, Any] = {"recorded_as": None} | ({"model": None} if self.fingerprint else {})
-        unknown |= {"opening": None} if None in (self.opening, other.opening) else {}
+        unknown |= self._unknown_to_either(other, "opening", "reported_as")
         return replace(self, **unknown) == replace(other, **unknown)
 
     def differs_from(self, other: MemberSpec) -> bool:
-        """Of recorded outputs, where two members that are known by name alone have to pass for the same."""
-        return not self.scores_as(other) and replace(self, recorded_as=None) != replace(other, recorded_as=None)
+        """Of recorded outputs, where what is not known of one of them has to pass for the same."""
+        unknown = self._unknown_to_either(other, "opening", "reported_as", "fingerprint")
+        unknown["recorded_as"] = None
+        return not self.scores_as(other) and replace(self, **unknown) != replace(other, **unknown)
+
+    def _unknown_to_either(self, other: MemberSpec, *settings: str) -> dict[str, Any]:
+        return {name: None for name in settings if None in (getattr(self, name), getattr(other, name))}
 
     def to_dict(self) -> dict[str, Any]:
         """What few members have is left out where it is not set."""

@@ -68,14 +68,14 @@ class V3FusionModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         card = Path(save_directory, "README.md")
-        keep_card = card.exists() and not _is_unedited(card)
+        keep_card = card.exists() and not is_unedited(card)
         super().save_pretrained(save_directory, **kwargs)
         export_code(__file__, save_directory)
         if not keep_card:
             card.write_text(ensemble_card(self.config), encoding="utf-8")
 
 
-def _is_unedited(card: Path) -> bool:
+def is_unedited(card: Path) -> bool:
     """Whether the card is the one written for the ensemble beside it, so that replacing it loses nobody's words."""
     if not card.with_name("config.json").exists():
         return False

@@ -1,8 +1,9 @@
 """Tells images and questions that are like the fitted ones from those that are not."""
 
 import re
+from array import array
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ class Novelty(Fitted):
 
 
 class Wording(Fitted):
-    """The sorted `term_keys` of the fitted questions, and `limits` on the share of new terms in each of `VIEWS`."""
+    """The sorted `term_keys` that fitted groups share, and `limits` on the share of new terms in each of `VIEWS`."""
 
     def familiar(self, questions: Sequence[Question]) -> torch.Tensor:
         """`(rows,)`."""
@@ -51,9 +52,11 @@ class Wording(Fitted):
 
 def terms_of(questions: Sequence[Question]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each term's key, and its owner: `row * len(VIEWS) + view`."""
-    views = [terms for question in questions for terms in _views(question)]
-    keys = np.fromiter((text_key(term) for terms in views for term in terms), np.int64)
-    return keys, np.repeat(np.arange(len(views)), list(map(len, views)))
+    keys, counts = array("q"), []
+    for terms in chain.from_iterable(map(_views, questions)):
+        keys.extend(map(text_key, terms))
+        counts.append(len(terms))
+    return np.asarray(keys), np.repeat(np.arange(len(counts)), counts)
 
 
 def shares(marked: NDArray[np.bool_], owners: NDArray[np.int64], rows: int) -> torch.Tensor:
@@ -65,11 +68,11 @@ def shares(marked: NDArray[np.bool_], owners: NDArray[np.int64], rows: int) -> t
 
 def _views(question: Question) -> list[set[str]]:
     """A prefix keeps each view's terms apart from the others'."""
-    words = _words(question.text)
+    words = words_of(question.text)
     return [
         set(words),
         set(map(" ".join, pairwise(["^", *words, "$"]))),
-        {f"#{word}" for word in _words(" ".join(question.options))},
+        {f"#{word}" for word in words_of(" ".join(question.options))},
         {"|" + "|".join(option_set(question.options))},
     ]
 
@@ -79,6 +82,6 @@ def option_set(options: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted({" ".join(option.casefold().split()) for option in options} - {""}))
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     """Numbers are all one word, since "shelf 12" asks what "shelf 7" asks."""
     return WORD.findall(NUMBER.sub("0", text.casefold()))

@@ -43,8 +43,10 @@ def judge(model: Any, kind: str, track: Track, questions: Sequence[Question], op
     familiar = torch.full((len(questions),), not track.stale)
     if kind in model.wording:
         familiar &= model.wording[kind].familiar(questions)
-    if kind in model.novelty and (guard := model.novelty[kind]).member < len(opinions):
-        familiar &= guard.familiar(embeddings_of(opinions[guard.member]), len(questions))
+    if kind in model.novelty:
+        guard = model.novelty[kind]
+        embeddings = embeddings_of(opinions[guard.member]) if guard.member < len(opinions) else None
+        familiar &= guard.familiar(embeddings, len(questions))
     if track.stale or not track.general:
         ranking.restrict(familiar)
     familiar &= ranking.supported

@@ -70,7 +70,7 @@ class Endpoint:
 
     @property
     def fingerprint(self) -> str:
-        return short_hash(self.version or self.completions_url)
+        return short_hash([self.version or self.completions_url, self.top_logprobs])
 
     @property
     def completions_url(self) -> str:

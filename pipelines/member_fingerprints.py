@@ -3,12 +3,16 @@
 import hashlib
 import inspect
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
+
+import torch
 
 CHECKPOINT_FILES = ("*.safetensors", "*model*.bin", "*config.json", "*.jinja")
 BLOCK, BLOCKS = 4096, 1024  # what is read of each checkpoint file
+IGNORED = ("device", "training", "__doc__", "__module__", "__firstlineno__", "__annotate_func__")
 
 
 def short_hash(value: object) -> str:
@@ -30,30 +34,61 @@ def weights_digest(model: str | None) -> str | None:
 
 
 def object_fingerprint(member: Any) -> str:
-    """Of its `version`; without one, of its methods and of its attributes that are text or fractions.
+    """Of its `version`; without one, of its settings, its weights, its methods and what they use of their module.
 
-    Whole numbers and containers are left out, since they are often counters and caches.
+    Lists and dicts are left out, since they are often logs and caches.
     """
     if (version := getattr(member, "version", None)) is not None:
         return short_hash(version)
-    attributes = {name: inspect.getattr_static(member, name, None) for name in dir(member) if name != "device"}
-    public = {name: value for name, value in attributes.items() if not name.startswith("_")}
-    settings = {name: value for name, value in public.items() if isinstance(value, str | float)}
-    # Those of a library's base class, such as `nn.Module`, change with each of its releases.
-    own = [value for value in attributes.values() if inspect.isfunction(value) and not _is_torch_s(value)]
-    return short_hash([settings, [_outline(method.__code__) for method in own]])
+    seen: set[int] = set()
+    return short_hash(
+        [_outline(type(member), seen), _outlines(getattr(member, "__dict__", {}), seen), _weights(member)]
+    )
 
 
-def _is_torch_s(function: Any) -> bool:
-    return (function.__module__ or "").startswith("torch.")
+def _outlines(namespace: Mapping[str, Any], seen: set[int]) -> list[Any]:
+    names = sorted(name for name in namespace if name not in IGNORED)
+    return [(name, outline) for name in names if (outline := _outline(namespace[name], seen)) is not None]
 
 
-def _outline(code: CodeType) -> list[Any]:
-    """What a function does, whatever its comments, its file and its line."""
-    constants = [_outline(value) if isinstance(value, CodeType) else _steady(value) for value in code.co_consts]
-    return [code.co_code, code.co_names, constants]
+def _outline(value: Any, seen: set[int]) -> Any:
+    """What a value is or does, whatever its comments, its file and its line; `None` if that cannot be told."""
+    if isinstance(value, str | bytes | int | float | os.PathLike):
+        return str(value)
+    if isinstance(value, tuple | frozenset):
+        parts = [repr(_outline(part, seen)) for part in value]
+        return parts if isinstance(value, tuple) else sorted(parts)
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, _outline(value.co_consts, seen)]
+    if isinstance(value, torch.nn.Module | torch.Tensor):
+        return _weights(value)
+    if id(value) in seen:
+        return None
+    if isinstance(value, type):
+        seen.add(id(value))
+        return [_outlines(vars(own), seen) for own in value.__mro__ if own not in torch.nn.Module.__mro__]
+    if isinstance(value, FunctionType | staticmethod | classmethod):
+        seen.add(id(value))
+        return _function_outline(inspect.unwrap(getattr(value, "__func__", value)), seen)
+    return None
 
 
-def _steady(constant: Any) -> Any:
-    """A set's order differs from one process to the next."""
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+def _function_outline(function: Any, seen: set[int]) -> Any:
+    if not isinstance(function, FunctionType):
+        return None
+    used = {name: function.__globals__.get(name) for name in _names(function.__code__)}
+    # Imported code belongs to a library, and changes with each of its releases.
+    own = {name: value for name, value in used.items() if getattr(value, "__module__", None) == function.__module__}
+    constants = {name: value for name, value in used.items() if not callable(value)}
+    defaults = function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items())
+    return [_outline((function.__code__, defaults), seen), _outlines(own | constants, seen)]
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _weights(value: Any) -> list[Any] | None:
+    """The first few of each tensor, rounded to bfloat16."""
+    tensors = value.parameters() if isinstance(value, torch.nn.Module) else [value] if torch.is_tensor(value) else []
+    return [tensor.detach().flatten()[:8].bfloat16().tolist() for tensor in tensors if not tensor.is_meta] or None

@@ -11,7 +11,7 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers import Pipeline
 
-from ..configuration.configuration_v3fusion import KINDS, TASK, V3FusionConfig
+from ..configuration.configuration_v3fusion import KINDS, TASK, Policy, V3FusionConfig
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..processing.questions import Question
 from .cascade import consult_team
@@ -159,9 +159,18 @@ class V3FusionPipeline(Pipeline):
         self.check_settings(settings, has_choices=any(question.choices for question in questions))
         for kind, policy in self._policies(settings).items():
             if asked := [question for question in questions if question.kind == kind]:
-                answers = consult_team(self.model, kind, self.tracks[kind], policy, self.seats, asked)
-                verdicts.update(zip(asked, answers, strict=True))
+                verdicts.update(zip(asked, self._consult(kind, policy, asked), strict=True))
         return [verdicts[question] for question in questions]
+
+    def _consult(self, kind: str, policy: Policy, questions: list[Question]) -> list[Verdict]:
+        """Only a reply shows that another model has come behind an endpoint. Those questions are then asked again."""
+        track = self.tracks[kind]
+        verdicts = consult_team(self.model, kind, track, policy, self.seats, questions)
+        changed = [name for name in track.team if self.seats[name].server_has_changed]
+        if track.stale or not changed:
+            return verdicts
+        self.mark_stale(changed[0])
+        return consult_team(self.model, kind, track, policy, self.seats, questions) if track.stale else verdicts
 
     def postprocess(self, verdicts: list[Verdict], **settings: Any) -> list[dict[str, Any] | ValueError]:
         policies, coverage = self._policies(settings), settings.get("answer_set")

@@ -19,7 +19,7 @@ TEXT_DOUBT = 0.1  # probability spread over all options when a member names one 
 
 def could_be_probabilities(values: Sequence[float]) -> bool:
     """The slack admits probabilities rounded to two decimals; a sum below one, those never renormalised."""
-    return min(values) >= 0 and max(values) <= 1 and 0 < sum(values) <= 1 + 0.005 * len(values)
+    return min(values) >= 0 and max(values) <= 1 and sum(values) <= 1 + 0.005 * len(values)
 
 
 def named_probabilities(named: int | None, options: int) -> list[float]:
@@ -27,23 +27,24 @@ def named_probabilities(named: int | None, options: int) -> list[float]:
     return [TEXT_DOUBT / options + (1 - TEXT_DOUBT) * (option == named) for option in range(options)]
 
 
-def form_of(cells: Sequence[Any], stored: str | None) -> str | None:
+def form_of(cells: Sequence[Any]) -> str | None:
     """Whether some cells of one member hold "probabilities" or "logits", where the rest of its column is unknown.
 
-    Small logits can pass for probabilities, so those have to sum to one, unless the column was `stored` as such.
+    Small logits can pass for probabilities, so those have to sum to one. Cells without a score say nothing.
     """
-    if not (rows := [_numbers(cell) for cell in cells if hasattr(cell, "__len__") and not isinstance(cell, str)]):
-        return stored
-    slack = {"probabilities": 1.0, "logits": 1e-6}.get(stored or "", 0.005)
-    fits = all(row and could_be_probabilities(row) and abs(sum(row) - 1) <= slack * len(row) for row in rows)
+    rows = [_numbers(cell) for cell in cells if hasattr(cell, "__len__") and not isinstance(cell, str)]
+    if not (rows := [row for row in rows if any(row)]):
+        return None
+    fits = all(could_be_probabilities(row) and abs(sum(row) - 1) <= 0.005 * len(row) for row in rows)
     return "probabilities" if fits else "logits"
 
 
 def _numbers(cell: Any) -> list[float]:
     try:
-        return [float(value) for value in cell if value is not None and value == value]
+        values = [float(value) for value in cell if value is not None]
     except TypeError, ValueError:  # the row itself reports it
         return []
+    return [] if any(map(math.isnan, values)) else values
 
 
 def choice_scores(output: Any, question: Question, form: str | None) -> list[float]:
@@ -65,7 +66,9 @@ def choice_scores(output: Any, question: Question, form: str | None) -> list[flo
     values = [math.nan if value is None else float(value) for value in values]
     if any(math.isnan(value) for value in values) or math.isinf(max(values)):
         raise ValueError(f"its scores are not all numbers: {values}")
-    if form == "probabilities":
+    if form == "probabilities" and not could_be_probabilities(values):
+        raise ValueError(f"it was fitted on probabilities, and these are none: {values}")
+    if form == "probabilities" and any(values):
         values = [math.log(value) if value else -math.inf for value in values]
     total = _log_sum(values)
     scores = [-math.inf] * len(choices)

@@ -70,7 +70,7 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
     if choices is None:
         answer = without_full_stop(answer)
     is_answered = choices is None or any(_pick(opinion) is not None for opinion in verdict.opinions.values())
-    supported = supported and is_answered
+    is_calibrated = supported and is_answered and verdict.familiar
     if track.rule == "uncertainty":
         passes = track.uncertainty_threshold is not None and uncertainty <= track.uncertainty_threshold
     else:
@@ -78,9 +78,9 @@ def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | 
     result: dict[str, Any] = {
         "answer": answer if is_answered else None,
         "answer_index": index if choices is not None and is_answered else None,
-        "score": calibrated(confidence, *policy.calibration) if policy.calibration and supported else None,
+        "score": calibrated(confidence, *policy.calibration) if policy.calibration and is_calibrated else None,
         "uncertainty": uncertainty if len(verdict.opinions) > 1 else None,
-        "verified": passes and supported and verdict.familiar,
+        "verified": passes and is_calibrated,
         "members": {name: _member_result(opinion, choices) for name, opinion in verdict.opinions.items()},
     }
     if verdict.failed:

@@ -15,7 +15,7 @@ from .seats import Seat
 PLACEMENT = ("device", "dtype")
 ENDPOINT_SETTINGS = [field.name for field in fields(Endpoint) if field.name != "url"]
 # What ceases to hold when another model is bound.
-WEIGHTS = ("model", "revision", "opening", "quantize", "served_as", "fingerprint")
+WEIGHTS = ("model", "revision", "opening", "quantize", "served_as", "fingerprint", "reported_as")
 
 
 def seat_members(members: Any, runtime: Runtime, **settings: Any) -> dict[str, Seat]:

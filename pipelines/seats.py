@@ -58,6 +58,12 @@ class Seat:
         return not self.endpoint and (self.spec.model is not None or hasattr(self._member, "rate"))
 
     @property
+    def server_has_changed(self) -> bool:
+        """Whether its endpoint's latest reply named another model than it did when it was recorded."""
+        reported = self._member.dialect.reported_model if self.endpoint and self._member else None
+        return bool(reported and self.spec.reported_as) and reported != self.spec.reported_as
+
+    @property
     def place(self) -> str:
         """Members in one place take turns. An object of the caller's may name its own, as `device`."""
         if self.endpoint:
@@ -103,7 +109,7 @@ class Seat:
         """An opinion has an `error` where the member failed on that question."""
         replayed = [question for question in questions if self.replays(question)]
         cells = [recorded_output(question, self.spec.name) for question in replayed]
-        form = self.column_form or form_of(cells, self.spec.recorded_as)
+        form = self.column_form or self.spec.recorded_as or form_of(cells)
         opinions = {question: replay(question, self.spec.name, form) for question in replayed}
         for method, has_choices in (("score_choices", True), ("answer", False)):
             if asked := [q for q in questions if q not in opinions and (q.choices is not None) == has_choices]:
@@ -142,7 +148,7 @@ class Seat:
     def _opinions(self, questions: list[Question]) -> list[Opinion]:
         outputs = self._call("answer" if questions[0].choices is None else "score_choices", questions)
         if self._live_form != "logits":  # once it has given any, it gives nothing else
-            self._live_form = form_of(outputs, None)
+            self._live_form = form_of(outputs)
         name, form = self.spec.name, self._live_form
         opinions = [as_opinion(output, q, name, form) for q, output in zip(questions, outputs, strict=True)]
         for opinion in opinions:

@@ -5,7 +5,7 @@ from sklearn.metrics import confusion_matrix, recall_score
 
 from benchmarks.trust_cases import inspections
 from leofusion import V3FusionModel, V3FusionPipeline, evaluate, fit
-from leofusion.ensemble.class_bound import class_floor
+from leofusion.ensemble.class_bound import class_floor, seen_floor
 from leofusion.ensemble.error_bound import Answers
 from leofusion.evaluation.classes import Classes
 from leofusion.evaluation.table import format_report
@@ -42,7 +42,10 @@ def test_the_floor_is_the_order_statistic_that_the_beta_law_asks_for(count):
 
 def test_options_that_do_not_recur_or_are_never_right_are_no_classes():
     assert not Classes.of(choice_rows(100), np.arange(100)).names
-    rows = [{"choices": ["Good", "defect", "unsure"], "answer_index": number % 2} for number in range(40)]
+    rows = [
+        {"question": "Is it?", "choices": ["Good", "defect", "unsure"], "answer_index": number % 2}
+        for number in range(40)
+    ]
     assert list(Classes.of(rows, np.arange(40)).names.values()) == ["defect", "Good"]
 
 
@@ -61,3 +64,23 @@ def test_figures_by_class_equal_scikit_learn_s_and_reach_the_report(tmp_path):
     assert f"defect {matrix[0][0]}" in format_report(report)
     page = (folder / "report.html").read_text()
     assert "Confusion matrix" in page and "<td>defect</td>" in page
+
+
+def test_a_rare_answer_to_one_question_does_not_hide_behind_the_same_answer_to_another():
+    daylight = [row | {"id": f"d{row['id']}", "question": "Is it daylight?"} for row in parts(1500, 750, skill=4)]
+    model = fitted(parts(1500, 45, skill=0.6) + daylight)
+    results = V3FusionPipeline(model)(parts(500, 500, skill=0.6, seed=1))
+    assert np.mean([result["verified"] and result["answer"] == "good" for result in results]) <= 0.2
+    assert (
+        "defect (is it daylight)"
+        in evaluate(
+            V3FusionPipeline(model), [row | {"hint": "new"} for row in parts(100, 50, skill=1) + daylight[700:800]]
+        )["choice"]["classes"]
+    )
+
+
+def test_a_tiny_class_that_members_cannot_see_does_not_hide_among_other_small_ones():
+    labels = np.array(["hidden"] * 2 + list("abcd") * 8)
+    answers = Answers(np.full(34, 0.9), labels == "hidden", np.arange(34), np.ones(34, bool))
+    classes = sorted(set(labels))
+    assert class_floor(answers, labels, classes, 0) < 0.9 < seen_floor([(answers, labels)], classes, 0)

@@ -150,3 +150,15 @@ def test_recalibrating_on_harder_rows_keeps_the_heads_and_restores_the_bound(fol
     assert 1 - right[verified].mean() <= 0.2
     with pytest.raises(ValueError, match="None of the 300 rows is new"):
         recalibrate(folder, folder.parent / "records.jsonl", tmp_path / "again")
+
+
+def test_a_row_whose_options_are_all_the_same_is_left_out_and_an_edited_card_is_kept(tmp_path):
+    rows = choice_rows(30)
+    rows[0]["choices"] = ["2"] * 4
+    folder = fit(rows, tmp_path / "out")
+    assert AutoModel.from_pretrained(folder).config.manifest["left_out"] == {"only one option, repeated": 1}
+    assert len(list(fit(rows, folder, overwrite=True).glob("*.md"))) == 1
+    for words in ("mine", "mine again"):
+        (folder / "README.md").write_text(words)
+        fit(rows, folder, overwrite=True)
+    assert [path.read_text() for path in sorted(folder.glob("README.*.md"))] == ["mine", "mine again"]

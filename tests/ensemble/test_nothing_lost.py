@@ -51,7 +51,8 @@ def test_killed_at_any_line_it_goes_on_without_redoing_or_doubling_a_row(tmp_pat
 def test_a_write_that_is_cut_short_loses_no_finished_row(tmp_path, data, command):
     run(command, data, tmp_path / "clean")
     largest, survivors = max(path.stat().st_size for path in (tmp_path / "clean").rglob("*.*")), set()
-    for size in (10, largest // 4, largest // 2, largest - 200):
+    nearly_all = largest - (200 if command == "record" else 1)  # records hold times, so their size varies
+    for size in (10, largest // 4, largest // 2, nearly_all):
         _, message = in_process(with_file_limit, size, command, data, tmp_path / f"at-{size}")
         assert message.startswith(f"Cannot write {tmp_path}") and message.endswith("run it again to go on.")
         survivors.add(check_resume(command, data, tmp_path / f"at-{size}", tmp_path / "clean"))

@@ -139,3 +139,21 @@ def test_small_logits_are_read_as_the_rest_of_their_column_is(tmp_path):
     assert lines(tmp_path / "a.jsonl")[0]["probabilities"] == pytest.approx(special.softmax([0.2, 0.8]))
     alone = V3FusionPipeline(members=[{"name": "mine"}])(rows[0] | {"mine": [0.2, 0.5]})
     assert alone["probabilities"] == pytest.approx(special.softmax([0.2, 0.5]))
+
+
+@pytest.mark.parametrize("form", ["logits", "probabilities"])
+def test_a_column_is_read_as_it_was_when_fitted_and_an_empty_cell_changes_no_other(tmp_path, form):
+    vqa = V3FusionPipeline(members=[{"name": "mine", "recorded_as": form}])
+    rows = [{"question": "Which?", "choices": ["x", "y"], "mine": cell} for cell in ([0.1, 0.4], [0, 0], [-3, 2])]
+    expected = [0.2, 0.8] if form == "probabilities" else special.softmax([0.1, 0.4])
+    assert list(predict(vqa, rows, tmp_path / "a.jsonl").failures) == [2] * (form == "probabilities")
+    assert lines(tmp_path / "a.jsonl")[0]["probabilities"] == vqa(rows[0])["probabilities"] == pytest.approx(expected)
+
+
+def test_overwriting_with_a_run_that_answers_nothing_keeps_the_old_answers(tmp_path):
+    rows = questions(tmp_path, 3)
+    predict(Watched(), rows, tmp_path / "a.jsonl")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="No row was answered, so .* stays.*bind"):
+        predict(V3FusionPipeline(members=[{"name": "unbound"}]), rows, tmp_path / "a.jsonl", overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -143,3 +143,11 @@ def test_a_smaller_limit_never_shrinks_the_records(tmp_path):
     with pytest.raises(ValueError, match="has 5 rows, and this run would leave 2"):
         record([Watched("another")], rows, out, limit=2)
     assert (out / "records.parquet").read_bytes() == before
+
+
+def test_mended_labels_are_written_and_one_that_was_spoilt_is_reported(tmp_path):
+    rows = questions(tmp_path, 3)
+    record([Watched()], rows, tmp_path / "out")
+    rows[0]["answer_index"], rows[1]["answer_index"] = 2, 9
+    assert list(record([Watched()], rows, tmp_path / "out").failures) == [1]
+    assert [row["answer_index"] for row in stored(tmp_path / "out")] == [2, 2]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
+from string import ascii_lowercase
 
 import numpy as np
 import pytest
@@ -9,8 +10,12 @@ import pytest
 from benchmarks import trust_cases
 from benchmarks.trust_cases import MEMBERS, NONE, quiz, with_none_right
 from leofusion import V3FusionPipeline
-from tests.support.synthetic_records import fitted, open_ensemble, open_rows
+from leofusion.ensemble.asking import load_pipeline
+from leofusion.ensemble.outcomes import Outcomes
+from leofusion.processing.text_keys import text_key
+from tests.support.synthetic_records import fitted, open_ensemble, open_rows, pool_of
 
+UNFAMILIAR = ("A new question, on which members guess", "Weaker members are bound", "New options")
 RANDOM = np.random.default_rng(0)
 ROWS = quiz(RANDOM, 300)
 
@@ -34,7 +39,7 @@ def test_the_bound_holds_in_simulation(scenario):
             by_case[finding.case].append(finding)
     for case, findings in by_case.items():
         assert sum(finding.risk > finding.limit for finding in findings) <= 1, case
-    assert np.mean([finding.coverage for finding in next(iter(by_case.values()))]) > 0.1
+        assert (np.mean([finding.coverage for finding in findings]) > 0.1) == (case not in UNFAMILIAR), case
 
 
 def test_members_who_are_sure_of_an_option_that_was_never_right_are_believed():
@@ -80,7 +85,7 @@ def test_images_are_guarded_by_the_first_member_that_embeds_them():
     def served_first(rows):
         return [row | {"first::embedding": None, "first::seconds": 1.0, "second::seconds": 9.0} for row in rows]
 
-    own = V3FusionPipeline(fitted(served_first(quiz(np.random.default_rng(1), 1200)), MEMBERS), cascade=False)
+    own = V3FusionPipeline(fitted(served_first(quiz(np.random.default_rng(1), 1200)), MEMBERS))
     assert own.tracks["choice"].team == ["first", "second"]
     assert np.mean([result["verified"] for result in own(served_first(ROWS))]) > 0.3
     assert all(map(is_pooled_plainly, own([row | {"second::embedding": [9.0] * 6} for row in served_first(ROWS)])))
@@ -90,3 +95,33 @@ def test_options_with_one_text_are_one_option():
     members = V3FusionPipeline(members=[{"name": "mine"}])
     result = members({"question": "Which?", "choices": ["2019", "2020", "2019"], "mine": [0.3, 0.4, 0.3]})
     assert result["answer"] == "2019" and result["probabilities"] == pytest.approx([0.6, 0.4, 0])
+
+
+def test_words_that_only_one_group_has_are_not_kept():
+    rows = quiz(np.random.default_rng(2), 40)
+    rows[:20] = [
+        row | {"question": f"Did {name}son sign?"} for row, name in zip(rows, ascii_lowercase[:20], strict=False)
+    ]
+    keys = set(fitted(rows, MEMBERS).wording["choice"].tensors["term_keys"].tolist())
+    assert text_key("sign") in keys and not keys & {text_key(f"{name}son") for name in ascii_lowercase}
+
+
+def test_the_figures_of_a_fit_count_the_answers_that_users_get():
+    rows = [row | {"question": "Who signed the form?"} for row in open_rows(100, seed=1)]
+    model, pool = open_ensemble(), pool_of(rows, ["terse", "wordy", "third"])
+    track = model.config.track("open")
+    outcomes = Outcomes.of_model(model, track, pool)
+    earned = pool.credit_of([result["answer"] for result in V3FusionPipeline(model)(rows)])
+    assert outcomes.under(track.policy(), outcomes.credit).tolist() == earned.tolist()
+
+
+@pytest.mark.parametrize("odds", [([0.6, 0.3, 0.1], [0.96, 0.02, 0.02]), ([0.1, 0.7, 0.2], [0.8, 0.1, 0.1])])
+def test_the_default_ensemble_follows_its_members_on_a_user_s_question_in_any_order(odds):
+    default, years = load_pipeline(), ["2019", "2020", "2021"]
+    row = {"question": "In which year were the most bicycles sold?", "choices": years}
+    row |= dict(zip(default.tracks["choice"].team, odds, strict=True))
+    result = default(row)
+    assert result["answer"] in {member["answer"] for member in result["members"].values()}
+    assert (result["score"], result["verified"]) == (None, False)
+    turned = default({key: cell if key == "question" else cell[::-1] for key, cell in row.items()})
+    assert turned["probabilities"][::-1] == pytest.approx(result["probabilities"])

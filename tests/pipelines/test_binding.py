@@ -1,5 +1,6 @@
 """An ensemble's `score` and `verified` hold only for the members that it was calibrated with."""
 
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,8 @@ from leofusion import V3FusionPipeline, evaluate, fit, predict, recalibrate, rec
 from leofusion.ensemble.asking import load_pipeline
 from leofusion.ensemble.assembling import assemble
 from leofusion.ensemble.recipes import Settings
+from leofusion.pipelines.member_fingerprints import object_fingerprint
+from tests.support.servers import completion, mock
 from tests.support.synthetic_records import choice_rows, fitted, pool_of
 from tests.support.tiny_leo import tiny_leo, tiny_smolvlm
 
@@ -103,3 +106,65 @@ def test_a_column_s_name_is_never_taken_for_a_model_to_download():
     model = fitted(choice_rows(40, skills={"someone/model": 2.0}))
     with pytest.raises(ValueError, match="no recorded output for this question and no model"):
         V3FusionPipeline(model)({"question": "Which?", "choices": ["x", "y"], "images": []})
+
+
+MEMBER_SOURCE = """
+import torch
+
+PROMPT = "Which?"
+
+def scale():
+    return 2
+
+class Member:
+    def __init__(self):
+        self._tiles, self.layer, self.asked = 4, torch.nn.Linear(1, 1), []
+        torch.nn.init.constant_(self.layer.weight, 0.5)
+        torch.nn.init.zeros_(self.layer.bias)
+
+    @staticmethod
+    def offset(by=3):
+        return by
+
+    @torch.no_grad()
+    def answer(self, questions):
+        return [f"{PROMPT} {scale()} {self.offset()} first" for _ in questions]
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("first", "second", False),
+        ("Which?", "What?", False),
+        ("return 2", "return 5", False),
+        ("by=3", "by=6", False),
+        ("= 4,", "= 7,", False),
+        ("0.5", "0.25", False),
+        ("class Member:", "# A comment.\n\nclass Member:", True),
+    ],
+)
+def test_an_object_s_fingerprint_follows_its_code_settings_and_weights(old, new, is_same):
+    def fingerprint(source):
+        exec(source, module := {"__name__": "mine"})
+        return object_fingerprint(module["Member"]())
+
+    assert old in MEMBER_SOURCE
+    assert (fingerprint(MEMBER_SOURCE) == fingerprint(MEMBER_SOURCE.replace(old, new))) == is_same
+
+
+def test_an_endpoint_is_the_same_only_with_the_same_model_behind_it_and_the_same_scores(tmp_path):
+    served = {"model": "old"}
+
+    def reply(body):
+        label = re.search(r"Hint: (\d)", str(body))
+        return completion("ABC"[int(label[1]) if label else 0]) | served
+
+    with mock(reply) as (url, _):
+        record({"far": url}, rows_from(0, 200), tmp_path / "records")
+        folder, rows = fit(tmp_path / "records", tmp_path / "ensemble"), rows_from(5000, 5)
+        vqa = load_pipeline(folder, bind={"far": url})
+        assert trusts(vqa, rows) == (True, True)
+        assert trusts(load_pipeline(folder, bind={"far": {"endpoint": url, "top_logprobs": 0}}), rows) == (False, False)
+        served["model"] = "new"
+        assert trusts(vqa, rows) == (False, False)

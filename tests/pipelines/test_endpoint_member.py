@@ -263,5 +263,5 @@ def test_a_run_does_not_go_on_with_another_server_or_another_model_behind_it(tmp
             run(other, 3)
         assert not run(url, 1, version="one").failures and not run(other, 2, version="one").failures
         served["model"] = "new"
-        with pytest.raises(ValueError, match="other settings: served model"):
+        with pytest.raises(ValueError, match="other settings: reported_as"):
             run(url, 3)

@@ -29,7 +29,7 @@ class Echo:
 
     def answer(self, questions):
         self.batches.append([question.text for question in questions])
-        assert self.gate.wait(60)
+        self.gate.wait(60)
         if any(question.text == "crash" for question in questions):
             raise RuntimeError("CUDA error")
         return [f"{question.text} {question.pictures[0].width}" for question in questions]

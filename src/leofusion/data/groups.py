@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
 from .image_marks import Row, digests_of, sketches_of
-from .near_copies import copy_clusters, copy_radius
+from .near_copies import copy_clusters
 
 
 def group_rows(rows: Iterable[Row]) -> NDArray[np.int64]:
@@ -31,8 +31,7 @@ def group_rows(rows: Iterable[Row]) -> NDArray[np.int64]:
             sketches.append(sketch)
             sketched_rows.append(number)
     if sketches:
-        stacked = np.stack(sketches)
-        for number, cluster in zip(sketched_rows, copy_clusters(stacked, copy_radius(stacked)).tolist(), strict=True):
+        for number, cluster in zip(sketched_rows, copy_clusters(np.stack(sketches)).tolist(), strict=True):
             link(number, cluster)
     numbers: dict[int, int] = {}
     return np.array([numbers.setdefault(linked[row], len(numbers)) for row in range(len(linked))], dtype=np.int64)

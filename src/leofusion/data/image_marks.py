@@ -62,20 +62,20 @@ def sketches_of(row: Row) -> list[NDArray[np.int8]]:
     return [own for own in map(sketch, _pictures(row)) if own is not None]
 
 
-def image_marks(row: Row) -> dict[str, Any]:
-    """The columns that take the place of the row's images, from one decoding."""
+def image_marks(row: Row, download: bool = False) -> dict[str, Any]:
+    """The columns that take the place of the row's images, from one decoding. A `download` serves the sketches."""
     decoded = {**row, "images": _pictures(row)}
+    sketched = {**row, "images": _pictures(row, download)} if download and not decoded["images"] else decoded
     return {
         "image_digests": digests_of(row),
         PIXELS_COLUMN: pixel_digests(decoded),
-        SKETCHES_COLUMN: [own.tobytes().hex() for own in sketches_of(decoded)],
+        SKETCHES_COLUMN: [own.tobytes().hex() for own in sketches_of(sketched)],
     }
 
 
-def _pictures(row: Row) -> list[Image.Image]:
-    """Nothing is downloaded for this."""
+def _pictures(row: Row, download: bool = False) -> list[Image.Image]:
     images = row.get("images") or ()
-    if all(os.path.isfile(image) for image in images if isinstance(image, str)):
+    if download or all(os.path.isfile(image) for image in images if isinstance(image, str)):
         with suppress(ValueError):
             return list(open_pictures(images))
     return []

@@ -15,6 +15,7 @@ FLAT = 20  # a weighted spectrum below this is that of a blank picture
 # Re-saved copies lie within the first radius, and the frames of a burst within the second.
 TIGHTEST, WIDEST = 0.055, 0.55
 UNRELATED = 1.3  # the distance of photographs of different things
+REFERENCES, ALIKE_SHARE = 500, 0.1
 TABLES, PLANES, NEIGHBOURS = 48, 32, 3
 
 
@@ -46,18 +47,17 @@ def _projection() -> NDArray:
     return np.random.RandomState(0).normal(size=(FREQUENCIES**2 * 3, WIDTH))
 
 
-def copy_radius(sketches: NDArray) -> float:
-    """The distance below which two of these pictures are copies. It shrinks where all of them look alike."""
-    if len(points := _unit(np.unique(sketches, axis=0))) < 2:
-        return TIGHTEST
-    random = np.random.default_rng(0)
-    first = random.integers(len(points), size=2000)
-    second = (first + random.integers(1, len(points), size=2000)) % len(points)
-    alike = np.quantile(np.linalg.norm(points[first] - points[second], axis=1), 0.1)
-    return float(np.clip(WIDEST * (alike / UNRELATED) ** 3, TIGHTEST, WIDEST))
+def copy_radii(points: NDArray) -> NDArray:
+    """`(pictures,)` the distance within which each one's copies lie. It shrinks where many others look like it."""
+    references = points[np.random.default_rng(0).permutation(len(points))[:REFERENCES]]
+    rank = min(len(references) - 1, 1 + int(ALIKE_SHARE * len(references)))  # the nearest may be the picture itself
+    chunks = np.array_split(points, 1 + len(points) // 10_000)
+    cosines = np.concatenate([-np.partition(-chunk @ references.T, rank)[:, rank] for chunk in chunks])
+    alike = np.sqrt((2 - 2 * cosines).clip(0))
+    return np.clip(WIDEST * (alike / UNRELATED) ** 4, TIGHTEST, WIDEST)
 
 
-def copy_clusters(sketches: NDArray, radius: float, blocks: NDArray | None = None) -> NDArray[np.int64]:
+def copy_clusters(sketches: NDArray, blocks: NDArray | None = None) -> NDArray[np.int64]:
     """`(pictures,)` numbers, equal for copies and for copies of copies. Pictures of different `blocks` stay apart.
 
     Each table sorts the pictures by their side of some random planes, which brings near ones together, and compares
@@ -67,6 +67,7 @@ def copy_clusters(sketches: NDArray, radius: float, blocks: NDArray | None = Non
     table = np.column_stack([block_numbers.astype(np.int32), sketches])
     distinct, inverse = np.unique(table, axis=0, return_inverse=True)
     block, points = distinct[:, 0], _unit(distinct[:, 1:])
+    least_cosines = 1 - copy_radii(points) ** 2 / 2
     centred, random, links = points - points.mean(0), np.random.default_rng(0), []
     for _ in range(TABLES):
         sides = centred @ random.normal(size=(WIDTH, PLANES)).astype(np.float32) > 0
@@ -74,8 +75,9 @@ def copy_clusters(sketches: NDArray, radius: float, blocks: NDArray | None = Non
         ordered = points[order]
         for step in range(1, NEIGHBOURS + 1):
             cosines = np.einsum("ij,ij->i", ordered[:-step], ordered[step:])
-            near = (cosines >= 1 - radius**2 / 2) & (block[order[:-step]] == block[order[step:]])
-            links.append(np.stack([order[:-step][near], order[step:][near]]))
+            pairs = np.stack([order[:-step], order[step:]])
+            near = (cosines >= least_cosines[pairs].max(0)) & (block[pairs[0]] == block[pairs[1]])
+            links.append(pairs[:, near])
     ends = np.concatenate(links, axis=1)
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(points), len(points)))
     return connected_components(graph, directed=False)[1][inverse].astype(np.int64)

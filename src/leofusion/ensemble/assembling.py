@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..configuration.configuration_v3fusion import Track, V3FusionConfig
+from ..configuration.configuration_v3fusion import Policy, Track, V3FusionConfig
 from ..configuration.ensemble_card import TITLES
 from ..configuration.member_spec import MemberSpec
 from ..evaluation.classes import Classes
@@ -82,7 +82,7 @@ def assemble(
         tracks[kind] = Track(
             fitted.team,
             [head.describe() for head in fitted.heads],
-            *fit_policies(fitted.trial, development.take(names=fitted.team).costs),
+            *_policies(fitted, development.take(names=fitted.team)),
             rule=fitted.rule,
             max_error=settings.max_error if fitted.rule == "error_bound" else None,
             uncertainty_threshold=fitted.uncertainty_threshold,
@@ -124,6 +124,14 @@ def assemble(
         findings[kind] = Findings(development, test, outcomes, classes_of(tuning, outcomes))
     model.config.tracks, model.config.manifest = {kind: track.to_dict() for kind, track in tracks.items()}, manifest
     return model, findings
+
+
+def _policies(fitted: Fitted, team: Pool) -> tuple[list[Policy], int]:
+    """No row stops before the member whose embeddings tell an unfamiliar image."""
+    embeds = [any(opinion.embedding is not None for opinion in member) for member in team.opinions]
+    earliest = embeds.index(True) + 1 if any(embeds) else 1
+    values = {size: own for size, own in fitted.trial.values.items() if size >= earliest}
+    return fit_policies(replace(fitted.trial, values=values), team.costs)
 
 
 def _large_enough(pools: Mapping[str, Pool]) -> dict[str, Pool]:

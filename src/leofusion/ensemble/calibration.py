@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from ..configuration.configuration_v3fusion import Track
 from ..evaluation.classes import Classes
 from ..pipelines.results import CONFIDENCE_MARGIN
-from .class_bound import ENOUGH, class_floor, expected_floor, too_rare
+from .class_bound import ENOUGH, class_floor, expected_floor, seen_floor, too_rare
 from .error_bound import Answers, fewest_groups, groups_needed, verified_threshold
 from .outcomes import Outcomes
 from .splits import one_per_group
@@ -57,7 +57,8 @@ def calibrate(track: Track, tuning: Outcomes, test: Outcomes, seed: int) -> str 
             values = np.where(test.under(policy, test.familiar), test.under(policy, test.label_value), 1.0)
             policy.answer_sets = conformal_floors(values[one_per_group(test.groups, seed)])
         if track.max_error is not None:
-            floor = class_floor(tested, test_labels, names, seed)
+            seen = seen_floor([(tuned, tuning_labels), (tested, test_labels)], names, seed)
+            floor = max(seen, class_floor(tested, test_labels, names, seed))
             lowest_start = expected_floor(tuned, tuning_labels, names, groups, seed)
             policy.threshold = verified_threshold(tuned, tested, track.max_error, seed, floor, lowest_start)
     if track.max_error is None or track.policy().threshold is not None:

@@ -15,19 +15,25 @@ ENOUGH = fewest_groups(MAX_MISSED)  # groups of a class, for a test of its own
 def class_floor(test: Answers, labels: NDArray, classes: Sequence[str], seed: int) -> float:
     """The lowest threshold that verifies at most `MAX_MISSED` of any class as another, with 90% confidence.
 
-    Classes with too few groups share one test, and none of them may show more than one miss or a fifth.
+    Classes with too few groups share one test, and `seen_floor` watches each of them.
     """
     missed = _missed_by_class(test, labels, classes, seed)
     small = [own for own in missed.values() if len(own) < ENOUGH]
     tested = [own for own in missed.values() if len(own) >= ENOUGH] + ([np.concatenate(small)] if small else [])
     floors = [_above(own, passes(np.arange(len(own)), len(own), MAX_MISSED).sum() - 1) for own in tested]
-    floors += [_above(own, max(1, int(MAX_MISSED * len(own)))) for own in small]
     return max(floors, default=0.0)
+
+
+def seen_floor(parts: Sequence[tuple[Answers, NDArray]], classes: Sequence[str], seed: int) -> float:
+    """The lowest threshold at which no class is seen, in all these labelled rows together, to lose over a fifth."""
+    by_part = [_missed_by_class(answers, labels, classes, seed) for answers, labels in parts]
+    missed = [np.concatenate([part[name] for part in by_part]) for name in classes]
+    return max((_above(own, int(MAX_MISSED * len(own))) for own in missed), default=0.0)
 
 
 def expected_floor(tuning: Answers, labels: NDArray, classes: Sequence[str], groups: int, seed: int) -> float:
     """What `class_floor` is likely to be on so many held-out groups, with a miss to spare. It only plans the tests."""
-    scale, floors = groups / len(np.unique(tuning.groups)), [0.0]
+    scale, floors = groups / len(np.unique(tuning.groups)), [seen_floor([(tuning, labels)], classes, seed)]
     for own in _missed_by_class(tuning, labels, classes, seed).values():
         held_out = max(ENOUGH, round(scale * len(own)))
         allowed = max(0, passes(np.arange(held_out), held_out, MAX_MISSED).sum() - 2)

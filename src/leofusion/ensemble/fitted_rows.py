@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..data.image_marks import Row, sketches_of
-from ..data.near_copies import WIDTH, copy_clusters, copy_radius, to_bytes
+from ..data.near_copies import WIDTH, copy_clusters, to_bytes
 from ..modeling.heads import Fitted
 from ..modeling.modeling_v3fusion import V3FusionModel
 from .fingerprints import content_key, wording_key
@@ -34,7 +34,7 @@ def copies_of_fitted(model: V3FusionModel, rows: Sequence[Row]) -> set[int]:
         return set()
     positions, wordings, sketches = _sketched(rows)
     blocks = np.concatenate([known_wordings, wordings])
-    clusters = copy_clusters(np.concatenate([known, sketches]), copy_radius(known), blocks)
+    clusters = copy_clusters(np.concatenate([known, sketches]), blocks)
     return set(positions[np.isin(clusters[len(known) :], clusters[: len(known)])].tolist())
 
 

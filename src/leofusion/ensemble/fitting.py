@@ -3,11 +3,13 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ..configuration.ensemble_card import summary_lines
 from ..data import QuestionTable, read_questions
+from ..modeling.modeling_v3fusion import is_unedited
 from ..outputs import check_output, staged
 from ..pipelines.hub_access import upload
 from ..report.page import write_report
@@ -75,10 +77,19 @@ def fit(
         model.save_pretrained(staging)
         write_report(staging / "report.html", model.config, findings)
         files = os.listdir(staging)
+        set_edited_card_aside(folder)
     log_summary(model.config)
     if push_to_hub:
         upload(folder, files, push_to_hub, private)
     return folder
+
+
+def set_edited_card_aside(folder: Path) -> None:
+    """Its figures are those of the ensemble that is being replaced, but its words may be the user's."""
+    card = folder / "README.md"
+    if card.exists() and not is_unedited(card):
+        names = (card.with_name(f"README.{number}.md") for number in count(1))
+        card.rename(next(name for name in names if not name.exists()))
 
 
 def check_max_error(max_error: float) -> None:

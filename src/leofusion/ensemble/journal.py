@@ -25,6 +25,7 @@ class Journal:
 
     Attributes:
         outputs: Those digests: of the files that this run wrote.
+        has_later_rows: Whether it holds rows beyond those of this run.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Journal:
         """
         self.path, self._fingerprints, self._remedy = path, fingerprints, remedy
         self._offsets: dict[int, int] = {}
+        self.has_later_rows = False
         self.outputs: set[str] = set()
         self.settings: dict[str, Any] = json.loads(json.dumps(settings or {}))
         with ExitStack() as stack:
@@ -92,6 +94,8 @@ class Journal:
             if entry["fingerprint"] != self._fingerprints[row]:
                 raise ValueError(f"{self.path} was begun on other data: row {row + 1} differs. {self._remedy}")
             self._offsets[row] = offset
+        else:
+            self.has_later_rows = True
 
     def __contains__(self, row: int) -> bool:
         return row in self._offsets

@@ -44,7 +44,8 @@ def find_members(tables: Sequence[QuestionTable], wanted: Sequence[str] | None) 
 
 def note_score_forms(seats: Mapping[str, Seat], table: QuestionTable) -> None:
     """Tell each seat what its column holds in this table, so that no row of it is read by its own looks."""
-    forms = _score_forms([table], [name for name in seats if name in table.extra_columns])
+    unknown = [name for name, seat in seats.items() if name in table.extra_columns and not seat.spec.recorded_as]
+    forms = _score_forms([table], unknown) | {spec.name: "logits" for spec in recorded_specs(table)}
     for name, seat in seats.items():
         seat.column_form = forms.get(name)
 

@@ -59,14 +59,16 @@ def _path(folder: Path, name: str) -> Path:
 
 def _settings(seat: Seat) -> dict[str, Any]:
     """The opening is known only once the member has run, so the entries hold it."""
-    return {**asdict(seat.spec), "opening": None, "weights": weights_digest(seat.spec.model), **what_runs(seat)}
+    settings = asdict(seat.spec) | {"opening": None, "weights": weights_digest(seat.spec.model)}
+    del settings["reported_as"]  # the server's word today counts
+    return settings | what_runs(seat)
 
 
 def what_runs(seat: Seat) -> dict[str, str]:
     """What a member's outputs depend on that is no setting of its own, as far as that can be found out."""
     if seat.endpoint:
         model = seat.member.reported_model()
-        return {"served model": model} if model else {}
+        return {"reported_as": model} if model else {}
     if seat.spec.model is None:
         return {}
     dtype = best_dtype(seat.runtime.first_device()) if seat.runtime.dtype in (None, "auto") else seat.runtime.dtype

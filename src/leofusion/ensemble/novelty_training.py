@@ -13,6 +13,7 @@ from .splits import one_per_group, split_off
 
 NOVELTY_AXES, NOVELTY_QUANTILE, NOVELTY_MARGIN = 24, 0.99, 1.05
 WORDING_QUANTILE = 0.98
+SHARED_BY = 2  # groups
 
 
 def fit_guards(model: V3FusionModel, track: Track, pool: Pool, seed: int) -> None:
@@ -29,14 +30,16 @@ def fit_guards(model: V3FusionModel, track: Track, pool: Pool, seed: int) -> Non
 
 
 def fit_wording(pool: Pool) -> Wording:
-    """A term that only one group has would be new if that group came later. That gives the limits."""
+    """A term of one group alone, such as a name, is not kept. The limits come from leaving each group out."""
     keys, owners = terms_of(pool.questions)
     known, terms = np.unique(keys, return_inverse=True)
     _, groups = np.unique(pool.groups[owners // len(VIEWS)], return_inverse=True)
     terms_by_group = np.unique(groups * len(known) + terms)
-    is_new = np.bincount(terms_by_group % len(known))[terms] == 1
+    group_counts = np.bincount(terms_by_group % len(known))
+    is_new = group_counts[terms] - 1 < SHARED_BY
     limits = shares(is_new, owners, len(pool)).quantile(WORDING_QUANTILE, dim=0, interpolation="lower")
-    return Wording({"term_keys": torch.from_numpy(known), "limits": limits})
+    shared = np.append(0, known[group_counts >= SHARED_BY])  # 0 is no term's key; the table may not be empty
+    return Wording({"term_keys": torch.from_numpy(shared), "limits": limits})
 
 
 def fit_novelty(pool: Pool, member: int, seed: int) -> Novelty | None:

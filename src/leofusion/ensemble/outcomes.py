@@ -60,6 +60,9 @@ class Outcomes:
             outcomes.familiar[size] = judged.familiar.numpy()
             outcomes.assurance[size] = judged.assurance.double().numpy()
             outcomes.uncertainty = judged.ranking.uncertainty.double().numpy()
+            if pool.kind == "open" and track.best_member:  # users get that member's words where the head has none
+                fallback = team.member_credit[:, track.team.index(track.best_member)]
+                outcomes.credit[size] = np.where(judged.ranking.supported, outcomes.credit[size], fallback)
             if pool.kind == "choice":
                 outcomes.picks[size] = values.argmax(1).numpy()
                 outcomes.label_value[size] = (values * team.option_credit).amax(1).double().numpy()

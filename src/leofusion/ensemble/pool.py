@@ -120,6 +120,9 @@ def build_pools(
             if row["id"] in ids:
                 raise ValueError(f"Row {row['id']}: another row has the same id.")
             ids.add(row["id"])
+            if len(texts := [text for text in row["choices"] or () if text.strip()]) > 1 == len(set(texts)):
+                left_out["only one option, repeated"] += 1
+                continue
             try:
                 question = Question.from_row(row)
                 missing = next((spec.name for spec in specs if recorded_output(question, spec.name) is None), None)

@@ -83,6 +83,8 @@ def predict(
         journal.settings["replaces"] = found  # for a new header, so that a run that is killed may still replace it
         with replacing(path) as partial:
             _write_answers(vqa, table, ids, journal, run, partial)
+            if found and overwrite and run.failures and not len(journal):
+                raise ValueError(f"No row was answered, so {path} stays as it is. {next(iter(run.failures.values()))}")
             if _digest(path) not in (found, None):
                 raise _edited(path)
             journal.note_output(_digest(partial) or "")

@@ -15,7 +15,7 @@ from .assembling import held_out_figures, seeded
 from .calibration import calibrate
 from .fingerprints import is_fitted
 from .fitted_rows import copies_of_fitted, remember
-from .fitting import check_max_error, log_summary, read_records
+from .fitting import check_max_error, log_summary, read_records, set_edited_card_aside
 from .member_columns import find_members
 from .novelty_training import fit_guards
 from .outcomes import Outcomes
@@ -60,6 +60,7 @@ def recalibrate(
         _calibrate_on(ensemble, pools[kind], max_error or track.max_error or 0.05, seed)
     with staged(folder) as staging:
         ensemble.save_pretrained(staging)
+        set_edited_card_aside(folder)
     (folder / "report.html").unlink(missing_ok=True)  # it showed the calibration that was just replaced
     log_summary(config)
     return folder

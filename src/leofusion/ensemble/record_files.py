@@ -16,7 +16,7 @@ from ..data import QuestionTable
 from ..data.image_marks import PIXELS_COLUMN, SKETCHES_COLUMN, image_marks
 from ..processing.opinions import Opinion
 from .journal import Journal
-from .runs import Rows, replacing, writing
+from .runs import Rows, Run, replacing, writing
 
 RECORDS_FILE = "records.parquet"
 METADATA_KEY = "leofusion"
@@ -59,14 +59,18 @@ def journal_entry(opinion: Opinion, seconds: float | None, spec: MemberSpec) -> 
     return entry
 
 
-def write_records(path: Path, table: Rows, journals: Mapping[str, Journal]) -> None:
+def write_records(path: Path, table: Rows, journals: Mapping[str, Journal], run: Run) -> None:
     """Replace `path` in one step.
 
-    A row that a member did not finish has null in its columns. One that the reader refused is left out.
+    A row that a member did not finish has null in its columns. One that the reader refused is left out, and
+    fails in `run` even if it was answered before.
     """
     layouts = {name: _member_layout(name, journal, len(table)) for name, journal in journals.items()}
+    is_live = not journals.keys() <= set(table.extra_columns)  # a member has then fetched any URL already
     numbered, worded = True, False
-    for row in table:
+    for number, row in enumerate(table):
+        if row["problem"]:
+            run.fail(number, row["id"], row["problem"])
         numbered &= type(row["id"]) is int and abs(row["id"]) < 2**63
         worded |= bool(row["question"])
     # Where there is a question column, the reader takes an empty cell of it for a fault.
@@ -77,7 +81,7 @@ def write_records(path: Path, table: Rows, journals: Mapping[str, Journal]) -> N
 
     def cells(number: int, row: dict[str, Any]) -> dict[str, Any]:
         cells = {name: row.get(name) for name in QUESTION_COLUMNS}
-        cells |= image_marks(row)
+        cells |= image_marks(row, download=is_live)
         for name, (_, columns) in layouts.items():
             entry = journals[name].get(number) or {}
             cells |= {column: _cell(key, entry.get(key)) for key, column in columns.items()}
@@ -120,4 +124,5 @@ def recorded_specs(table: QuestionTable) -> list[MemberSpec]:
     members = metadata.get("members", ())
     if metadata.get("format_version") == 1:
         members = map(from_format_1, members)
-    return [MemberSpec.from_dict(member) for member in members]
+    # Whatever form a replayed column had, records hold log-probabilities.
+    return [MemberSpec.from_dict(member | {"recorded_as": None}) for member in members]

@@ -1,6 +1,6 @@
 """`record`: run a pool of members over questions once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -68,23 +68,23 @@ def record_seats(seats: Mapping[str, Seat], table: Rows, folder: Path, ratings: 
         raise ValueError("The processes read different numbers of rows; give each the same data.")
     with ExitStack() as stack:
         journals = stack.enter_context(open_journals(seats, table, folder / "journals")) if processes.is_main else {}
-        would_shrink = processes.is_main and _would_shrink(folder / RECORDS_FILE, table, [journals[n] for n in seats])
+        would_shrink = processes.is_main and _would_shrink(folder / RECORDS_FILE, table, journals, seats)
         recorder = Recorder(table, journals, Run(folder, len(table)), processes)
         for step in (recorder.record_opinions, recorder.record_ratings)[: 1 + ratings]:
             for seat in seats.values():
                 step(seat)
                 seat.unload()
         if processes.is_main and not would_shrink:
-            write_records(folder / RECORDS_FILE, table, journals)
+            write_records(folder / RECORDS_FILE, table, journals, recorder.run)
     return processes.from_main(recorder.run)
 
 
-def _would_shrink(path: Path, table: Rows, journals: list[Journal]) -> bool:
+def _would_shrink(path: Path, table: Rows, journals: Mapping[str, Journal], asked: Iterable[str]) -> bool:
     """Records with more rows than `table` are left as they are, so they cannot take anything new."""
-    if not path.exists():
+    if not path.exists() or not any(journal.has_later_rows for journal in journals.values()):
         return False
     stored = pq.read_metadata(path).num_rows
     usable = [number for number, row in enumerate(table) if not row["problem"]]
-    if stored > len(usable) and any(number not in journal for journal in journals for number in usable):
+    if stored > len(usable) and any(number not in journals[name] for name in asked for number in usable):
         raise shrinking(path, stored, len(usable))
     return stored > len(usable)

@@ -9,54 +9,77 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.image_marks import Row
-from ..modeling.novelty import option_set
+from ..modeling.novelty import option_set, words_of
 from .intervals import share
 
 # A set of options recurs if so many groups offer it, and either it or all such sets make up this much of the data.
 MIN_GROUPS, OWN_SHARE, JOINT_SHARE = 10, 0.1, 0.5
+MIN_QUESTION_GROUPS = 50
+
+Task = tuple[str, tuple[str, ...]]  # a question, or "" for any, and its set of options
 
 
 @dataclass
 class Classes:
-    """`names` has each class as it was first spelt, by its folded text."""
+    """A question that recurs has classes of its own: "yes" to "Is it cracked?" is not "yes" to "Is it daylight?".
 
-    option_sets: set[tuple[str, ...]]
-    names: dict[str, str]
+    Attributes:
+        names: Each class's name, by its question and its folded text.
+    """
+
+    tasks: set[Task]
+    names: dict[tuple[str, str], str]
 
     @classmethod
     def of(cls, rows: Sequence[Row], groups: NDArray) -> Classes:
         """A class is an option of a recurring set that is right in some row. If only one ever is, all are classes."""
-        sets = [option_set(row["choices"] or ()) for row in rows]
-        offered_by = Counter(own for own, _ in set(zip(sets, groups.tolist(), strict=True)) if own)
-        frequent = {own: count / offered_by.total() for own, count in offered_by.items() if count >= MIN_GROUPS}
+        asked = Counter(task for task, _ in set(zip(map(_task, rows), groups.tolist(), strict=True)) if task[1])
+        offered = Counter[tuple[str, ...]]()
+        for (_, options), count in asked.items():
+            offered[options] += count
+        frequent = {options: count / asked.total() for options, count in offered.items() if count >= MIN_GROUPS}
         are_the_rule = sum(frequent.values()) >= JOINT_SHARE
-        recurring = {own for own, part in frequent.items() if are_the_rule or part >= OWN_SHARE}
-        names: dict[str, str] = {}
-        for row, own in zip(rows, sets, strict=True):
-            if own in recurring:
-                label = row["choices"][row["answer_index"]]
-                names.setdefault(_folded(label), label)
-        one_sided = [own for own in recurring if len(names.keys() & own) == 1]
-        names = {option: option for own in one_sided for option in own} | names
-        return cls(recurring, dict(sorted(names.items())))
+        recurring = {options for options, part in frequent.items() if are_the_rule or part >= OWN_SHARE}
+        tasks = {task for task, count in asked.items() if task[1] in recurring and count >= MIN_QUESTION_GROUPS}
+        classes = cls(tasks | {("", options) for options in recurring}, {})
+        classes.names = classes._named(rows)
+        return classes
 
-    def name_of(self, option: str) -> str:
-        return self.names.get(_folded(option), option)
+    def _named(self, rows: Sequence[Row]) -> dict[tuple[str, str], str]:
+        spelt, used = dict[tuple[str, str], str](), set()
+        for row in rows:
+            if task := self._task_of(row):
+                label = row["choices"][row["answer_index"]]
+                spelt.setdefault((task[0], _folded(label)), label)
+                used.add(task)
+        one_sided = [task for task in used if sum((task[0], option) in spelt for option in task[1]) == 1]
+        spelt = {(question, option): option for question, options in one_sided for option in options} | spelt
+        repeats = Counter(option for _, option in spelt)
+        return {
+            (question, option): f"{name} ({question or 'other questions'})" if repeats[option] > 1 else name
+            for (question, option), name in sorted(spelt.items())
+        }
+
+    def _task_of(self, row: Row) -> Task | None:
+        question, options = _task(row)
+        return next((task for task in ((question, options), ("", options)) if task in self.tasks), None)
+
+    def name_of(self, row: Row, option: str) -> str:
+        """ "" where the row's options are no recurring set."""
+        task = self._task_of(row)
+        return self.names.get((task[0], _folded(option)), option) if task else ""
 
     def labels(self, rows: Sequence[Row]) -> NDArray[np.object_]:
-        """`(rows,)` the right class; "" where the options are no recurring set."""
-        return np.array([self._label(row) for row in rows], dtype=object)
-
-    def _label(self, row: Row) -> str:
-        is_classified = option_set(row["choices"] or ()) in self.option_sets
-        return self.name_of(row["choices"][row["answer_index"]]) if is_classified else ""
+        """`(rows,)` the right class."""
+        names = [self.name_of(row, row["choices"][row["answer_index"]]) if self.names else "" for row in rows]
+        return np.array(names, dtype=object)
 
     def figures(
         self, rows: Sequence[Row], answers: Sequence[str], verified: NDArray, groups: NDArray
     ) -> dict[str, Any]:
         """By class: its rows, its recall, the share that was verified as something else, and what it was taken for."""
         labels, figures = self.labels(rows), {}
-        said = np.array([self.name_of(answer) for answer in answers], dtype=object)
+        said = np.array(list(map(self.name_of, rows, answers, strict=True)), dtype=object)
         for name in self.names.values():
             if (own := labels == name).any():
                 figures[name] = {
@@ -66,6 +89,10 @@ class Classes:
                     "answered_as": dict(Counter(said[own]).most_common()),
                 }
         return figures
+
+
+def _task(row: Row) -> Task:
+    return " ".join(words_of(row["question"])), option_set(row["choices"] or ())
 
 
 def _folded(option: str) -> str:
