@@ -19,7 +19,7 @@ def test_it_is_a_weighted_sum_of_log_probabilities_whatever_the_options_say():
 def test_an_open_answer_is_the_best_member_s_and_its_score_follows_its_likelihood():
     rows = [row | {"terse::log_likelihood": -0.2 if row["terse"] == row["answer"] else -2} for row in open_rows(200)]
     vqa = V3FusionPipeline(fitted(rows, ["terse", "wordy"], recipe="pooling"))
-    row = {"question": "What is it?", "terse": "table tennis."}
+    row = {"question": "What is in picture 7-1?", "terse": "table tennis."}
     sure, unsure, unknown = (vqa(row | {"terse::log_likelihood": value}) for value in (-0.2, -2, None))
     assert sure["answer"] == unknown["answer"] == "table tennis"
     assert sure["score"] > 0.8 > 0.3 > unsure["score"] and unknown["score"] is None
