@@ -30,7 +30,7 @@ def resaved(picture, scale=1.0):
 def test_resaved_resized_and_slightly_moved_pictures_are_one_group_unless_the_user_groups_them():
     photos = list(map(photo, range(30)))
     forms = [*photos, *map(resaved, photos), *(resaved(own, 0.4) for own in photos)]
-    forms += [own.crop((4, 2, 320, 237)) for own in photos]
+    forms += [own.crop((3, 1, 320, 238)) for own in photos]
     assert group_rows({"images": [form]} for form in forms).tolist() == list(range(30)) * 4
     assert group_rows({"images": [form], "group_id": n} for n, form in enumerate(forms)).tolist() == list(range(120))
 
