@@ -20,8 +20,8 @@ LARGER, SMALLER = (
 )
 # The smaller model adds nothing to open answers (+0.5 on ChartQA), and would double their time.
 MEMBERS = {"choice": [LARGER, SMALLER], "open": [LARGER]}
-ROWS = {"choice": {"scienceqa": 16, "solar_cells": 16, "grocery": 10}, "open": {"receipts": 36, "chartqa": 14}}
-THUMBNAIL_ROWS, THUMBNAIL_SIDE = 40, 170  # further ScienceQA rows, whose pictures take one tile and so cost little
+ROWS = {"choice": {"scienceqa": 24, "solar_cells": 24, "grocery": 16}, "open": {"receipts": 60, "chartqa": 30}}
+THUMBNAIL_ROWS, THUMBNAIL_SIDE = 80, 170  # further ScienceQA rows, whose pictures take one tile and so cost little
 SCORED_ROWS = 300
 NOTE = (
     "Fitted on a mix of questions from ScienceQA (CC BY-NC-SA 4.0, non-commercial), the ELPV solar cells (CC BY-NC-SA "

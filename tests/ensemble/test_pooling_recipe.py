@@ -23,3 +23,9 @@ def test_an_open_answer_is_the_best_member_s_and_its_score_follows_its_likelihoo
     sure, unsure, unknown = (vqa(row | {"terse::log_likelihood": value}) for value in (-0.2, -2, None))
     assert sure["answer"] == unknown["answer"] == "table tennis"
     assert sure["score"] > 0.8 > 0.3 > unsure["score"] and unknown["score"] is None
+
+
+def test_a_member_that_was_recorded_on_one_kind_of_question_leaves_the_other_kind_s_rows_in():
+    model = fitted(choice_rows(60) + open_rows(60), ["ace", "bee", "terse"], recipe="pooling")
+    assert sorted(model.config.track("choice").team) == ["ace", "bee"]
+    assert model.config.track("open").team == ["terse"] and model.config.fitted_rows == 120

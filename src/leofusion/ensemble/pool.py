@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..configuration.configuration_v3fusion import KINDS
 from ..configuration.member_spec import MemberSpec
 from ..data.groups import group_rows
 from ..evaluation.metrics import METRICS, default_metric
@@ -108,41 +110,73 @@ def is_labelled(row: Mapping[str, Any]) -> bool:
 def build_pools(
     tables: Sequence[Iterable[Mapping[str, Any]]], specs: Sequence[MemberSpec], metric: str | None
 ) -> tuple[dict[str, Pool], dict[str, int]]:
-    """A pool for each kind of question, and how many rows were left out for each reason."""
+    """A pool for each kind of question, and how many rows were left out for each reason.
+
+    A member that was recorded on one kind of question alone is in that kind's pool alone.
+    """
     if metric is not None and metric not in METRICS:
         raise ValueError(f"Unknown metric {metric!r}; the metrics are {', '.join(METRICS)}.")
+    left_out: Counter[str] = Counter()
+    labelled = [question for table in tables for question in _labelled_questions(table, left_out)]
+    members = {kind: _recorded_members(labelled, kind, specs) for kind in KINDS}
     questions: list[Question] = []
     opinions: list[list[Opinion]] = []
-    left_out: Counter[str] = Counter()
-    for table in tables:
-        ids = set()
-        for row in table:
-            if row["id"] in ids:
-                raise ValueError(f"Row {row['id']}: another row has the same id.")
-            ids.add(row["id"])
-            if len(texts := [text for text in row["choices"] or () if text.strip()]) > 1 == len(set(texts)):
-                left_out["only one option, repeated"] += 1
-                continue
-            try:
-                question = Question.from_row(row)
-                missing = next((spec.name for spec in specs if recorded_output(question, spec.name) is None), None)
-                if missing or not is_labelled(row):
-                    left_out[f"no output of {missing}" if missing else "no label"] += 1
-                    continue
-                if question.choices and not option_key(question.choices[row["answer_index"]]):
-                    raise ValueError("its answer is an empty option.")
-                opinions.append([replay(question, spec.name, spec.recorded_as) for spec in specs])
-                questions.append(question)
-            except (ValueError, TypeError, IndexError) as error:
-                raise ValueError(f"Row {row['id']}: {error}") from error
+    for question in labelled:
+        own = members[question.kind]
+        if missing := [spec.name for spec in own if recorded_output(question, spec.name) is None]:
+            left_out[f"no output of {missing[0]}"] += 1
+            continue
+        with _naming(question.row):
+            opinions.append([replay(question, spec.name, spec.recorded_as) for spec in own])
+        questions.append(question)
     for reason, count in left_out.items():
         logger.warning("Left out %s rows with %s.", f"{count:,}", reason)
     if not questions:
         raise ValueError(f"No row can be used: {dict(left_out) or 'there are none'}.")
-    groups, names, pools = group_rows(question.row for question in questions), [spec.name for spec in specs], {}
+    groups = group_rows(question.row for question in questions)
+    pools = {}
     for kind in dict.fromkeys(question.kind for question in questions):
         rows = [row for row, question in enumerate(questions) if question.kind == kind]
-        own = "accuracy" if kind == "choice" else metric or default_metric(questions[row].row for row in rows)
-        by_member = [[opinions[row][member] for row in rows] for member in range(len(specs))]
-        pools[kind] = Pool(kind, [questions[row] for row in rows], names, by_member, groups[rows], own)
+        names = [spec.name for spec in members[kind]]
+        scored_by = "accuracy" if kind == "choice" else metric or default_metric(questions[row].row for row in rows)
+        by_member = [[opinions[row][member] for row in rows] for member in range(len(names))]
+        pools[kind] = Pool(kind, [questions[row] for row in rows], names, by_member, groups[rows], scored_by)
     return pools, dict(left_out)
+
+
+def _labelled_questions(table: Iterable[Mapping[str, Any]], left_out: Counter[str]) -> Iterator[Question]:
+    ids = set()
+    for row in table:
+        if row["id"] in ids:
+            raise ValueError(f"Row {row['id']}: another row has the same id.")
+        ids.add(row["id"])
+        texts = [text for text in row["choices"] or () if text.strip()]
+        if len(texts) > 1 == len(set(texts)):
+            left_out["only one option, repeated"] += 1
+            continue
+        with _naming(row):
+            question = Question.from_row(row)
+            if not is_labelled(row):
+                left_out["no label"] += 1
+                continue
+            if question.choices and not option_key(question.choices[row["answer_index"]]):
+                raise ValueError("its answer is an empty option.")
+        yield question
+
+
+def _recorded_members(questions: Sequence[Question], kind: str, specs: Sequence[MemberSpec]) -> list[MemberSpec]:
+    """Those with an output for some question of this kind; all of them if none has."""
+    asked = [question for question in questions if question.kind == kind]
+    recorded = [spec for spec in specs if any(recorded_output(question, spec.name) is not None for question in asked)]
+    for spec in specs:
+        if recorded and spec not in recorded:
+            logger.warning("Member %r has no output for any %s question, and is left out of those.", spec.name, kind)
+    return recorded or list(specs)
+
+
+@contextmanager
+def _naming(row: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, IndexError) as error:
+        raise ValueError(f"Row {row['id']}: {error}") from error

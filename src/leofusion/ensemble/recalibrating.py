@@ -57,6 +57,8 @@ def recalibrate(
         track = config.track(kind)
         team = [spec for spec in config.member_specs if spec.name in track.team]
         pools, _ = build_pools(by_kind[kind], team, track.metric)
+        if absent := [name for name in track.team if name not in pools[kind].names]:
+            raise ValueError(f"Member {absent[0]!r} has no output for any of the new {kind} questions.")
         _calibrate_on(ensemble, pools[kind], max_error or track.max_error or 0.05, seed)
     with staged(folder) as staging:
         ensemble.save_pretrained(staging)
