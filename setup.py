@@ -65,6 +65,6 @@ setup(
             "transformers[serving]",
             *SERVE,
         ],
-        "dev": ["build>=1.6", "mypy>=2.5", "psutil>=7.2", "ruff>=0.17"],
+        "dev": ["build>=1.6", "import-linter>=2.18", "mypy>=2.5", "psutil>=7.2", "ruff>=0.17"],
     },
 )

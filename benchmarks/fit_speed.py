@@ -18,9 +18,9 @@ import torch
 from outer_folds import load_pools, print_row
 
 from leofusion import fit
-from leofusion.ensemble.cka import focal_similarities
-from leofusion.ensemble.diversity import cofailure_counts, focal_diversity
-from leofusion.ensemble.pruning import count_teams, most_diverse
+from leofusion.selection.cka import focal_similarities
+from leofusion.selection.diversity import cofailure_counts, focal_diversity
+from leofusion.selection.pruning import count_teams, most_diverse
 
 LOOPED_TEAMS, PLAIN_FOCAL_MEMBERS = 3000, 3  # the plain forms run on a sample, and their time is scaled up
 
@@ -95,7 +95,7 @@ def main() -> None:
     path = parser.parse_args().pool
     pool, table = load_pools(path)["choice"], pq.read_table(path)
     print_row("Work", "Seconds", "Plain form", "Times faster", "Largest difference")
-    search(torch.tensor(1 - pool.member_credit[:3000, :20]).float())
+    search(torch.tensor(1 - pool.member_scores[:3000, :20]).float())
     for failure_rate in (0.2, 0.4, 0.6):
         cka(failure_rate)
     for copies, members in ((1, len(pool.names)), (10, len(pool.names)), (1, 100)):

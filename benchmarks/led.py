@@ -11,9 +11,9 @@ from pathlib import Path
 from outer_folds import answered, best_member, fitted, load_pools, outer_folds, print_row
 
 from leofusion.configuration.ensemble_card import percent
-from leofusion.ensemble.paper_recipe import fuse_team
-from leofusion.ensemble.recipes import Settings
 from leofusion.evaluation.intervals import paired_gain, share
+from leofusion.fitting.recipe import FitSettings
+from leofusion.fitting.recipe_paper import fuse_team
 
 
 def main() -> None:
@@ -26,21 +26,21 @@ def main() -> None:
     pool = load_pools(arguments.pool)["open"]
     train, test = map(pool.take, outer_folds(pool)[0])
     light, start = fitted(train), time.process_time()
-    team = light.tracks["open"].team
-    led = fuse_team(train.take(names=team), Settings(led_minutes=arguments.minutes), led=True)
-    print(f"{len(team)} members; {(time.process_time() - start) / 60:.0f} CPU minutes; {led.account['led']}")
-    ranking = led.heads[0].rank(test.questions, test.take(names=team).opinions)
-    best = test.member_credit[:, best_member(train)]
-    earned = {
+    team = light.tasks["open"].team
+    led = fuse_team(train.take(names=team), FitSettings(led_minutes=arguments.minutes), led=True)
+    print(f"{len(team)} members; {(time.process_time() - start) / 60:.0f} CPU minutes; {led.log['led']}")
+    ranking = led.heads[0].rank(test.questions, test.take(names=team).outputs)
+    best = test.member_scores[:, best_member(train)]
+    scored = {
         "Best member": best,
-        "LED": test.credit(ranking),
-        "LED, rectified": test.credit(ranking.rectify(led.uncertainty_threshold)),
-        "Light head": answered(light, test)["credit"],
+        "LED": test.score_ranking(ranking),
+        "LED, rectified": test.score_ranking(ranking.rectify(led.uncertainty_threshold)),
+        "Light head": answered(light, test)["scores"],
     }
     print_row(f"{len(test)} rows", "Score", "Gain over the best member", "Against the light head")
-    for name, credit in earned.items():
-        gains = (percent(paired_gain(credit, rival, test.groups), "+") for rival in (best, earned["Light head"]))
-        print_row(name, percent(share(credit, test.groups)), *gains)
+    for name, scores in scored.items():
+        gains = (percent(paired_gain(scores, rival, test.groups), "+") for rival in (best, scored["Light head"]))
+        print_row(name, percent(share(scores, test.groups)), *gains)
 
 
 if __name__ == "__main__":

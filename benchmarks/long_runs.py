@@ -69,8 +69,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="*", default=[10_000, 30_000, 100_000])
     parser.add_argument("--images", type=int, nargs="*", default=[400, 4000])
     arguments, context = parser.parse_args(), multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["leofusion.evaluation.evaluating", "leofusion.ensemble.predicting"])
-    with tempfile.TemporaryDirectory() as name, context.Pool(1, maxtasksperchild=1) as pool:
+    context.set_forkserver_preload(["leofusion.inference.evaluating", "leofusion.inference.predicting"])
+    with tempfile.TemporaryDirectory() as name, context.RecordSet(1, maxtasksperchild=1) as pool:
         folder = Path(name)
 
         def show(count: int, data: Path, command: str, model: Any, *out: Path) -> None:

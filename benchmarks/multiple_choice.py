@@ -11,46 +11,48 @@ import numpy as np
 from outer_folds import answered, best_member, fitted, in_row_order, load_pools, outer_folds, print_row
 
 from leofusion.configuration.ensemble_card import percent
-from leofusion.ensemble.pool import Pool
 from leofusion.evaluation.intervals import paired_gain, share
+from leofusion.records.record_set import RecordSet
 
 
-def by_fold(pool: Pool) -> Iterator[dict[str, np.ndarray]]:
-    first_four = pool.option_credit.gather(1, pool.evidence.probs[..., :4].argmax(2)).numpy()
+def by_fold(pool: RecordSet) -> Iterator[dict[str, np.ndarray]]:
+    first_four = pool.option_scores.gather(1, pool.choice_features.probs[..., :4].argmax(2)).numpy()
     for train_rows, test_rows in outer_folds(pool):
         train, test = pool.take(train_rows), pool.take(test_rows)
         vqa, best = fitted(train), best_member(train)
         yield answered(vqa, test) | {
-            "whole team": answered(vqa, test, cascade=False)["credit"],
-            "best": test.member_credit[:, best],
+            "whole team": answered(vqa, test, cascade=False)["scores"],
+            "best": test.member_scores[:, best],
             "best A-D": first_four[test_rows, first_four[train_rows].mean(0).argmax()],
-            "best with head": answered(fitted(train.take(names=[pool.names[best]])), test)["credit"],
+            "best with head": answered(fitted(train.take(names=[pool.names[best]])), test)["scores"],
         }
 
 
-def calibration_error(scores: np.ndarray, credit: np.ndarray) -> float:
+def calibration_error(confidence: np.ndarray, scores: np.ndarray) -> float:
     """Expected calibration error over ten equally full bins."""
-    return float(np.mean([abs((scores - credit)[rows].mean()) for rows in np.array_split(scores.argsort(), 10)]))
+    return float(
+        np.mean([abs((confidence - scores)[rows].mean()) for rows in np.array_split(confidence.argsort(), 10)])
+    )
 
 
-def report(name: str, pool: Pool, runs: list[dict[str, np.ndarray]]) -> float:
+def report(name: str, pool: RecordSet, runs: list[dict[str, np.ndarray]]) -> float:
     mean = {key: np.mean([run[key] for run in runs], axis=0) for key in runs[0]}
-    credit, groups, untuned = mean["credit"], pool.groups, outer_folds(pool)[0][1]
-    wrong = sum((run["verified"] & (run["credit"] < 1)).sum() for run in runs)
+    scores, groups, untuned = mean["scores"], pool.groups, outer_folds(pool)[0][1]
+    wrong = sum((run["verified"] & (run["scores"] < 1)).sum() for run in runs)
     print_row(
         name,
-        percent(share(credit, groups)),
+        percent(share(scores, groups)),
         *(f"{100 * mean[rival].mean():.1f}" for rival in ("best", "best A-D", "best with head")),
-        percent(paired_gain(credit, mean["best"], groups), "+"),
-        percent(paired_gain(credit[untuned], mean["best"][untuned], groups[untuned]), "+"),
-        f"{100 * min((run['credit'] - run['best']).mean() for run in runs):+.1f}",
+        percent(paired_gain(scores, mean["best"], groups), "+"),
+        percent(paired_gain(scores[untuned], mean["best"][untuned], groups[untuned]), "+"),
+        f"{100 * min((run['scores'] - run['best']).mean() for run in runs):+.1f}",
         f"{mean['consulted'].mean():.2f}",
-        percent(paired_gain(credit, mean["whole team"], groups), "+"),
+        percent(paired_gain(scores, mean["whole team"], groups), "+"),
         f"{100 * mean['verified'].mean():.1f}",
         f"{100 * wrong / max(1, sum(run['verified'].sum() for run in runs)):.1f}",
-        f"{100 * np.mean([calibration_error(run['score'], run['credit']) for run in runs]):.1f}",
+        f"{100 * np.mean([calibration_error(run['score'], run['scores']) for run in runs]):.1f}",
     )
-    return float((credit - mean["best"]).mean())
+    return float((scores - mean["best"]).mean())
 
 
 def main() -> None:
@@ -60,7 +62,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="leave out the fifth that defaults are never tuned on")
     arguments, gains = parser.parse_args(), []
     print_row(
-        *("Pool", "Ensemble", "Best member", "A-D", "With a head", "Gain", "Gain, untuned fifth", "Worst pool"),
+        *("RecordSet", "Ensemble", "Best member", "A-D", "With a head", "Gain", "Gain, untuned fifth", "Worst pool"),
         *("Consulted", "Against whole team", "Verified", "Wrong among them", "Calibration error"),
     )
     for path in arguments.pools:

@@ -13,11 +13,12 @@ from outer_folds import answered, best_member, fitted, in_row_order, load_pools,
 from sklearn.metrics import roc_auc_score
 
 from leofusion.configuration.ensemble_card import percent
-from leofusion.ensemble.pool import RIGHT, Pool
 from leofusion.evaluation.intervals import paired_gain, share
+from leofusion.evaluation.metrics import RIGHT
+from leofusion.records.record_set import RecordSet
 
 
-def by_fold(pool: Pool) -> Iterator[dict[str, np.ndarray]]:
+def by_fold(pool: RecordSet) -> Iterator[dict[str, np.ndarray]]:
     for train_rows, test_rows in outer_folds(pool):
         train, test, start = pool.take(train_rows), pool.take(test_rows), time.process_time()
         vqa, seconds = fitted(train), time.process_time() - start
@@ -25,8 +26,8 @@ def by_fold(pool: Pool) -> Iterator[dict[str, np.ndarray]]:
         candidates = vqa.model.config.manifest[pool.kind]["candidates"]
         alone = next((own["member"] for own in candidates if "member" in own), pool.names[best_member(train)])
         yield answered(vqa, test) | {
-            "best": test.member_credit[:, best_member(train)],
-            "extracted": answered(fitted(train.take(names=[alone])), test)["credit"],
+            "best": test.member_scores[:, best_member(train)],
+            "extracted": answered(fitted(train.take(names=[alone])), test)["scores"],
             "seconds": np.full(len(test), seconds),
             "untuned": np.isin(test_rows, outer_folds(pool)[0][1]),
             "groups": test.groups,
@@ -34,15 +35,15 @@ def by_fold(pool: Pool) -> Iterator[dict[str, np.ndarray]]:
 
 
 def report(name: str, run: dict[str, np.ndarray]) -> None:
-    credit, groups, verified, untuned = run["credit"], run["groups"], run["verified"], run["untuned"]
+    scores, groups, verified, untuned = run["scores"], run["groups"], run["verified"], run["untuned"]
     print_row(
         name,
-        len(credit),
-        percent(share(credit, groups)),
+        len(scores),
+        percent(share(scores, groups)),
         *(f"{100 * run[rival].mean():.1f}" for rival in ("best", "extracted")),
-        *(percent(paired_gain(credit, run[rival], groups), "+") for rival in ("best", "extracted")),
-        percent(paired_gain(credit[untuned], run["best"][untuned], groups[untuned]), "+"),
-        f"{roc_auc_score(credit >= RIGHT, run['score']):.3f}",
+        *(percent(paired_gain(scores, run[rival], groups), "+") for rival in ("best", "extracted")),
+        percent(paired_gain(scores[untuned], run["best"][untuned], groups[untuned]), "+"),
+        f"{roc_auc_score(scores >= RIGHT, run['score']):.3f}",
         f"{run['consulted'].mean():.2f}",
         f"{100 * verified.mean():.1f}",
         f"{run['seconds'].max():.0f}",
@@ -55,7 +56,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="leave out the fifth that defaults are never tuned on")
     arguments = parser.parse_args()
     print_row(
-        *("Pool", "Rows", "Ensemble", "Best member", "Extracted", "Gain", "Gain over extracted"),
+        *("RecordSet", "Rows", "Ensemble", "Best member", "Extracted", "Gain", "Gain over extracted"),
         *("Gain, untuned fifth", "AUROC", "Consulted", "Verified", "CPU seconds a fit"),
     )
     for path in arguments.pools:

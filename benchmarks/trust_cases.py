@@ -11,10 +11,10 @@ from scipy.special import softmax
 
 from leofusion import V3FusionModel, V3FusionPipeline, read_questions, recalibrate
 from leofusion.data.image_marks import image_marks
-from leofusion.ensemble.assembling import assemble
-from leofusion.ensemble.member_columns import find_members
-from leofusion.ensemble.pool import build_pools
-from leofusion.ensemble.recipes import Settings
+from leofusion.fitting.building import build_ensemble
+from leofusion.fitting.recipe import FitSettings
+from leofusion.records.member_columns import find_members
+from leofusion.records.reading import build_record_sets
 
 MEMBERS = ("first", "second")
 SURENESS = 1.5
@@ -65,8 +65,10 @@ def inspections(
 
 def fitted(rows: list, seed: int) -> V3FusionPipeline:
     table = read_questions(rows)
-    specs = find_members([table], MEMBERS)
-    return V3FusionPipeline(assemble(build_pools([table], specs, None)[0], specs, "default", Settings(seed=seed))[0])
+    configs = find_members([table], MEMBERS)
+    return V3FusionPipeline(
+        build_ensemble(build_record_sets([table], configs, None)[0], configs, "default", FitSettings(seed=seed))[0]
+    )
 
 
 def marks(vqa: V3FusionPipeline, rows: list) -> tuple[np.ndarray, np.ndarray]:

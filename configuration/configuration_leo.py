@@ -7,7 +7,7 @@ from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from .self_contained import SelfContained
+from .remote_code import SelfContained
 
 FORMAT_VERSION = 2
 TOWERS = ("first", "second")

@@ -1,17 +1,120 @@
-"""What an ensemble's `config.json` says."""
+"""What an ensemble's `config.json` says: its members, and how each kind of question is answered."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+import os
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Literal
 
 from transformers import PreTrainedConfig
 
-from .member_spec import MemberSpec, from_format_1
-from .self_contained import SelfContained
+from .manifest import Manifest
+from .remote_code import SelfContained
+
+type Kind = Literal["choice", "open"]
+type ScoreForm = Literal["probabilities", "logits"]
+type Json = dict[str, Any]  # a config as it is stored; its dataclass checks it
 
 FORMAT_VERSION = 2
 TASK = "v3fusion-vqa"
-KINDS = ("choice", "open")
+KINDS: tuple[Kind, ...] = ("choice", "open")
 UNFITTED_HEADS = {"choice": "mean", "open": "consensus"}
+
+SCORINGS = ("auto", "letters", "options")
+QUANTIZATIONS = ("4bit", "8bit")
+RESOLUTIONS = ("auto", "processor", "native")
+SELDOM_SET = ("quantize", "served_as", "fingerprint", "reported_as")
+
+
+@dataclass
+class MemberConfig:
+    """The settings that a member's outputs depend on. Ensembles, records and journals all store this.
+
+    Attributes:
+        name: The member's key in results, and its column in records.
+        model: A Hub id or a folder; `None` for a member that can only be replayed until it is bound.
+        revision: The Hub commit that the member is pinned to.
+        scoring: Score each option's letter in one pass ("letters"), or its whole text ("options"). "auto" is by
+            letters where the options are few.
+        answer_prefix: What the model writes before an option's letter; found by probing when `None`.
+        choice_tiles, open_tiles: Most tiles an image for each kind of question; `None` for the model's own limit.
+        max_new_tokens: Longest answer to a question that asks for a short one.
+        recorded_as: The form of its recorded scores, where they came from a file.
+        quantize: Hold the language model in "4bit" or "8bit".
+        served_as: The model's name at the endpoint that ran it. The address is the caller's to give, each time.
+        resolution: "processor" is what the model's own processor gives. "auto" is that too, but enlarges a small
+            picture less for SmolVLM. "native" gives no more tiles than the pixels fill.
+        fingerprint: A hash of what has no revision to pin: a folder's weights, an object's code or a server's address.
+        reported_as: The model that the server said it ran.
+    """
+
+    name: str
+    model: str | None = None
+    revision: str | None = None
+    scoring: str = "auto"
+    answer_prefix: str | None = None
+    choice_tiles: int | None = None
+    open_tiles: int | None = None
+    max_new_tokens: int = 64
+    recorded_as: ScoreForm | None = None
+    quantize: str | None = None
+    served_as: str | None = None
+    resolution: str = "auto"
+    fingerprint: str | None = None
+    reported_as: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.scoring not in SCORINGS:
+            raise ValueError(f"Member {self.name!r}: scoring is one of {SCORINGS}, not {self.scoring!r}.")
+        if self.quantize not in (None, *QUANTIZATIONS):
+            raise ValueError(f"Member {self.name!r}: quantize is one of {QUANTIZATIONS}, not {self.quantize!r}.")
+        if self.resolution not in RESOLUTIONS:
+            raise ValueError(f"Member {self.name!r}: resolution is one of {RESOLUTIONS}, not {self.resolution!r}.")
+        if "://" in (self.model or ""):
+            raise ValueError(f"Member {self.name!r}: its model is an address. Only the caller can bind an endpoint.")
+        for setting in ("choice_tiles", "open_tiles", "max_new_tokens"):
+            value = getattr(self, setting)
+            if value is not None and not (isinstance(value, int) and value >= 1):
+                raise ValueError(f"Member {self.name!r}: {setting} must be at least 1, not {value!r}.")
+
+    @classmethod
+    def from_dict(cls, settings: Json) -> MemberConfig:
+        unknown = settings.keys() - {field.name for field in fields(cls)}
+        if unknown:
+            raise ValueError(f"Member {settings.get('name')!r} has unknown settings: {', '.join(sorted(unknown))}.")
+        return cls(**settings)
+
+    def to_dict(self) -> Json:
+        """What few members have is left out where it is not set."""
+        return {key: value for key, value in asdict(self).items() if value or key not in SELDOM_SET}
+
+    def scores_as(self, other: MemberConfig) -> bool:
+        """Whether both are known to give the same outputs. A folder may have moved, and a prefix be yet to find."""
+        if not (self.fingerprint or self.model):
+            return False
+        ignored = self._unknown_to_either(other, "answer_prefix", "reported_as")
+        if self.fingerprint:
+            ignored.append("model")
+        return self._equals_but_for(other, ignored)
+
+    def differs_from(self, other: MemberConfig) -> bool:
+        """Of recorded outputs, where what is not known of one of them has to pass for the same."""
+        ignored = self._unknown_to_either(other, "answer_prefix", "reported_as", "fingerprint")
+        return not self.scores_as(other) and not self._equals_but_for(other, ignored)
+
+    def _unknown_to_either(self, other: MemberConfig, *settings: str) -> list[str]:
+        return [name for name in settings if None in (getattr(self, name), getattr(other, name))]
+
+    def _equals_but_for(self, other: MemberConfig, ignored: list[str]) -> bool:
+        cleared: Json = dict.fromkeys([*ignored, "recorded_as"])
+        return replace(self, **cleared) == replace(other, **cleared)
+
+
+def member_from_format_1(stored: Json) -> Json:
+    """Format 1 had one resolution, and so named none. There, a Hub id without a revision was only a column's name."""
+    settings = {"resolution": "native", **stored}
+    settings["answer_prefix"] = settings.pop("opening", None)
+    if not settings.get("revision") and not os.path.isabs(settings.get("model") or ""):
+        settings["model"] = None
+    return settings
 
 
 @dataclass
@@ -34,78 +137,88 @@ class Policy:
 
 
 @dataclass
-class Track:
+class TaskConfig:
     """How one kind of question is answered.
 
     Attributes:
         team: Members' names, in the order that they are consulted.
-        heads: Each head's kind and tensor shapes: one for the whole team, or one for each length of its prefix.
+        heads: Each head's config: one for the whole team, or one for each length of its prefix.
         policies: From the cheapest to the one that consults every member.
         default_policy: Position in `policies`.
-        rule: What `verified` means: "error_bound", "uncertainty" or `None`.
+        rule: What `verified` means.
         max_error: Of the error bound.
         uncertainty_threshold: Algorithm 1's. Answers above it are rectified, and under that rule not verified.
         best_member: Whose answer stands where the head cannot be trusted.
-        novelty: Tensor shapes of the test that an image is like the fitted ones.
+        novelty: The config of the test that an image is like the fitted ones.
         wording: The same for a question and its options.
-        general: Whether the heads know nothing of the task, and so also answer unfamiliar rows, with no score.
+        general: Whether the heads know nothing of the task, and so also answer rows out of distribution.
         stale: Whether a member has changed since the calibration, which then holds for no row.
-        metric: What an open answer's credit was measured with.
+        metric: What an open answer was scored by.
     """
 
     team: list[str]
-    heads: list[dict[str, Any]]
+    heads: list[Json]
     policies: list[Policy]
     default_policy: int = -1
-    rule: str | None = None
+    rule: Literal["error_bound", "uncertainty"] | None = None
     max_error: float | None = None
     uncertainty_threshold: float | None = None
     best_member: str | None = None
-    novelty: dict[str, Any] | None = None
-    wording: dict[str, Any] | None = None
+    novelty: Json | None = None
+    wording: Json | None = None
     general: bool = False
     stale: bool = False
     metric: str | None = None
 
     @classmethod
-    def unfitted(cls, kind: str, team: list[str]) -> Track:
-        return cls(team, [{"kind": UNFITTED_HEADS[kind]}], [Policy([None] * (len(team) - 1), len(team))])
+    def unfitted(cls, kind: Kind, team: list[str]) -> TaskConfig:
+        whole_team = Policy(stops=[None] * (len(team) - 1), cost=len(team))
+        return cls(team, heads=[{"kind": UNFITTED_HEADS[kind]}], policies=[whole_team])
 
     @classmethod
-    def from_dict(cls, track: dict[str, Any]) -> Track:
-        return cls(**{**track, "policies": [Policy(**policy) for policy in track["policies"]]})
+    def from_dict(cls, stored: Json) -> TaskConfig:
+        policies = [Policy(**policy) for policy in stored["policies"]]
+        return replace(cls(**stored), policies=policies)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return asdict(self)
 
     def policy(self, cascade: bool = True, budget: float | None = None) -> Policy:
+        """The default policy, the whole team's, or the dearest within a budget."""
         if budget is None:
             return self.policies[self.default_policy if cascade else -1]
         if not cascade:
             raise ValueError("Give a budget, or ask for every member with cascade=False, but not both.")
-        if not (affordable := [policy for policy in self.policies if policy.cost <= budget]):
+        affordable = [policy for policy in self.policies if policy.cost <= budget]
+        if not affordable:
             raise ValueError(f"A budget of {budget} is too small: the cheapest policy costs {self.policies[0].cost:g}.")
         return affordable[-1]
 
 
 class V3FusionConfig(SelfContained, PreTrainedConfig):
-    """
+    """The configuration of a `V3FusionModel`.
+
     Args:
-        members: Each member's `MemberSpec`, as a dict.
-        tracks: A `Track`, as a dict, for each kind of question that was fitted.
+        members: Each member's `MemberConfig`, as a dict.
+        tasks: A `TaskConfig`, as a dict, for each kind of question that was fitted.
         fitted_rows: How many rows' fingerprints the weights hold.
-        fitted_pictures: Tensor shapes of those rows' sketches.
+        fitted_pictures: The config of those rows' sketches.
         manifest: How the ensemble came about: its data, pool, search, scores and held-out figures.
+
+    Example:
+        >>> config = AutoConfig.from_pretrained("my-ensemble")
+        >>> config.task("choice").team
+        ['llava', 'qwen']
     """
 
     model_type = "v3fusion"
     source_file = __file__
 
-    members: list[dict[str, Any]] | None = None
-    tracks: dict[str, Any] | None = None
+    members: list[Json] = field(default_factory=list)
+    tasks: dict[Kind, Json] = field(default_factory=dict)
     fitted_rows: int = 0
-    fitted_pictures: dict[str, Any] | None = None
-    manifest: dict[str, Any] | None = None
+    fitted_pictures: Json | None = None
+    manifest: Manifest = field(default_factory=Manifest)
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -114,9 +227,9 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
                 f"This ensemble has format {self.format_version}, and this code reads up to {FORMAT_VERSION}: "
                 "upgrade leofusion."
             )
-        self.members, self.tracks, self.manifest = self.members or [], self.tracks or {}, self.manifest or {}
         if self.format_version == 1:
-            self.members = list(map(from_format_1, self.members))
+            self.members = [member_from_format_1(member) for member in self.members]
+            self.tasks = kwargs.pop("tracks", {})
         self.format_version = FORMAT_VERSION
         # Where the package is installed, `pipeline` must find its class, not ask to run the checkpoint's copy.
         kwargs.pop("custom_pipelines", None)
@@ -129,18 +242,19 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
             self.custom_pipelines = self._custom_pipelines()
 
     @staticmethod
-    def _custom_pipelines() -> dict[str, Any]:
+    def _custom_pipelines() -> Json:
         return {TASK: {"impl": "pipeline_v3fusion.V3FusionPipeline", "pt": ["AutoModel"]}}
 
-    def to_diff_dict(self) -> dict[str, Any]:
+    def to_diff_dict(self) -> Json:
         """What is saved."""
         return {**self.to_dict(), "custom_pipelines": self._custom_pipelines()}
 
     @property
-    def member_specs(self) -> list[MemberSpec]:
-        return [MemberSpec.from_dict(member) for member in self.members or ()]
+    def member_configs(self) -> list[MemberConfig]:
+        return [MemberConfig.from_dict(member) for member in self.members]
 
-    def track(self, kind: str) -> Track:
-        if self.tracks and kind in self.tracks:
-            return Track.from_dict(self.tracks[kind])
-        return Track.unfitted(kind, [spec.name for spec in self.member_specs])
+    def task(self, kind: Kind) -> TaskConfig:
+        """How that kind of question is answered: as it was fitted, or else by all members, unfitted."""
+        if kind in self.tasks:
+            return TaskConfig.from_dict(self.tasks[kind])
+        return TaskConfig.unfitted(kind, [member.name for member in self.member_configs])

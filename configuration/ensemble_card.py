@@ -3,12 +3,11 @@
 import html
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from .configuration_v3fusion import TASK, V3FusionConfig
+from .configuration_v3fusion import TASK, Kind, V3FusionConfig
+from .manifest import Comparison, Interval
 
-TITLES = {"choice": "Multiple choice", "open": "Open questions"}
+TITLES: dict[Kind, str] = {"choice": "Multiple choice", "open": "Open questions"}
 HEADER = f"""---
 library_name: transformers
 pipeline_tag: visual-question-answering
@@ -32,46 +31,54 @@ After `import leofusion`, `trust_remote_code` is not needed.
 """
 
 
-def percent(interval: Mapping[str, float], sign: str = "") -> str:
-    value, low, high = (f"{100 * interval[key]:{sign}.1f}" for key in ("value", "low", "high"))
-    return f"{value} ({low} to {high})"
+def percent(interval: Interval, sign: str = "") -> str:
+    def written(share: float) -> str:
+        return f"{100 * share:{sign}.1f}"
+
+    return f"{written(interval['value'])} ({written(interval['low'])} to {written(interval['high'])})"
 
 
-def summary_lines(config: V3FusionConfig, kind: str) -> list[str]:
-    track, figures = config.track(kind), (config.manifest or {})[kind]["held_out"]
+def summary_lines(config: V3FusionConfig, kind: Kind) -> list[str]:
+    task = config.task(kind)
+    manifest = config.manifest[kind]
+    figures = manifest["held_out"]
     best = figures["best_member"]
     lines = [
-        f"{TITLES[kind]}: the team is {', '.join(track.team)}.",
-        f"On {figures['rows']:,} held-out rows its {track.metric} is {percent(figures['score'])}, a gain of "
+        f"{TITLES[kind]}: the team is {', '.join(task.team)}.",
+        f"On {figures['rows']:,} held-out rows its {task.metric} is {percent(figures['score'])}, a gain of "
         f"{percent(figures['members'][best]['gain'], '+')} over {best}, with "
         f"{figures['members_consulted']:.2f} members consulted a question.",
     ]
-    if (config.manifest or {})[kind].get("refitted_on_all_rows") and figures["unverified"]:
+    if manifest.get("refitted_on_all_rows") and figures["unverified"]:
         lines.append("The head was then trained again with those rows too.")
-    if track.stale:
+    if task.stale:
         return [*lines, "A member has changed since. Until it is recalibrated, it gives no score and verifies nothing."]
     verified = f"{100 * figures['coverage']['value']:.0f}% of those rows are verified"
-    if track.rule == "uncertainty":
+    if task.rule == "uncertainty":
         return [*lines, f"{verified}: their uncertainty is below Algorithm 1's threshold, which bounds no error rate."]
-    promise = f"on data like them, at most {track.max_error:.1%} of verified answers are wrong, with 90% confidence"
+    promise = f"on data like them, at most {task.max_error:.1%} of verified answers are wrong, with 90% confidence"
     return [*lines, figures["unverified"] or f"{verified}: {promise}."]
 
 
-def comparison_rows(figures: Mapping[str, Any]) -> list[tuple[str, str, str]]:
+def comparison_rows(score: Interval, rivals: Comparison) -> list[tuple[str, str, str]]:
     """Name, score and the ensemble's gain: the ensemble, the label-free baselines, then members from the best."""
-    members = sorted(figures["members"].items(), key=lambda item: (-item[1]["score"]["value"], item[0]))
-    rivals = [*sorted(figures["baselines"].items()), *members]
-    own = ("ensemble", percent(figures["score"]), "")
-    return [own, *((name, percent(rival["score"]), percent(rival["gain"], "+")) for name, rival in rivals)]
+    baselines = sorted(rivals["baselines"].items())
+    members = sorted(rivals["members"].items(), key=lambda item: (-item[1]["score"]["value"], item[0]))
+    rows = [("ensemble", percent(score), "")]
+    for name, rival in baselines + members:
+        rows.append((name, percent(rival["score"]), percent(rival["gain"], "+")))
+    return rows
 
 
 def ensemble_card(config: V3FusionConfig) -> str:
-    manifest = config.manifest or {}
+    manifest = config.manifest
     lines = [HEADER, "## Members\n", "| Member | Model | Revision |", "|---|---|---|"]
-    for spec in config.member_specs:
-        model = "a local folder" if spec.model and os.path.isabs(spec.model) else spec.model or "bound by the caller"
-        lines.append(_table_row(spec.name, model, spec.revision or ""))
-    if not config.tracks:
+    for member in config.member_configs:
+        model = member.model or "bound by the caller"
+        if os.path.isabs(model):
+            model = "a local folder"
+        lines.append(_table_row(member.name, model, member.revision or ""))
+    if not config.tasks:
         unfitted = "Nothing was fitted: it averages probabilities, or takes the answer that the others agree with most."
         return "\n".join([*lines, "", f"{unfitted} It gives no `score` and verifies nothing.", ""])
     lines += [
@@ -81,10 +88,11 @@ def ensemble_card(config: V3FusionConfig) -> str:
         "questions. No row is stored: question fingerprints, words and answer counts are kept as hashes, and each "
         "picture as a sketch of 64 bytes. A hash does not hide a text that someone can guess.",
     ]
-    for kind in sorted(config.tracks):
+    for kind in sorted(config.tasks):
+        figures = manifest[kind]["held_out"]
         lines += [f"\n## {TITLES[kind]}\n", *map(_plain, summary_lines(config, kind))]
         lines += ["\n| | Score, % (95% interval) | Ensemble's gain |", "|---|---|---|"]
-        lines += [_table_row(*row) for row in comparison_rows(manifest[kind]["held_out"])]
+        lines += [_table_row(*row) for row in comparison_rows(figures["score"], figures)]
     return "\n".join([*lines, ""])
 
 

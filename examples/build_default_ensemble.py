@@ -1,4 +1,4 @@
-"""Rebuilds the ensemble that ships in the package. It resumes, and takes an hour of one core without bfloat16.
+"""Rebuilds the ensemble that ships in the package. It resumes, and takes 35 minutes of one core with bfloat16.
 
     python examples/build_default_ensemble.py --data DATA --records records
 
@@ -26,7 +26,7 @@ SCORED_ROWS = 300
 NOTE = (
     "Fitted on a mix of questions from ScienceQA (CC BY-NC-SA 4.0, non-commercial), the ELPV solar cells (CC BY-NC-SA "
     "4.0), the Grocery Store Dataset (MIT), ICDAR 2019 SROIE (licence of the scans not confirmed) and ChartQA "
-    "(GPL-3.0), each labelled by its own authors. It holds one weight a member, and nothing about any task's words."
+    "(GPL-3.0), each labelled by its own authors. Its heads hold one weight a member, and know no task."
 )
 
 

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from ..processing.answer_length import answer_length
 from ..processing.answer_text import normalize_answer, yes_or_no
-from ..processing.opinions import Opinion
+from ..processing.member_outputs import MemberOutput
+from ..processing.prompts import answer_length
 from ..processing.questions import Question
-from .heads import Head, Opinions, Ranking
-from .uncertainty import mutual_information
+from .heads import Head, Ranking, TeamOutputs, by_question, mutual_information, responses_of
 
 
 def gist(answer: str) -> str:
-    """ "Yes, there is a bus" agrees with "Yes", not with "No, there is no bus"."""
+    """What two answers must share to agree: "Yes, there is a bus" agrees with "Yes", not with "No, there is no bus"."""
     return yes_or_no(answer) or normalize_answer(answer)
 
 
@@ -24,49 +23,59 @@ def overlap(first: Counter[str], second: Counter[str]) -> float:
     return 2 * (first & second).total() / (first.total() + second.total() or 1)
 
 
-def answer_uncertainty(opinions: Sequence[Opinion], answers: Sequence[str]) -> float:
+def answer_uncertainty(outputs: Sequence[MemberOutput], answers: Sequence[str]) -> float:
     """Eq. 6 over the distinct `answers`, one a member.
 
     A member that rated the others' responses spreads its probability by them; any other is sure of its own.
     """
-    forms = list(map(gist, answers))
+    forms = [gist(answer) for answer in answers]
     distinct = list(dict.fromkeys(forms))
-    logits = torch.full((len(opinions), len(distinct)), -torch.inf)
-    for member, opinion in enumerate(opinions):
-        for other, form in zip(opinions, forms, strict=True):
-            if opinion.log_likelihood is not None and other.text in opinion.ratings:
-                logits[member, distinct.index(form)] = opinion.ratings[other.text]
-        logits[member, distinct.index(forms[member])] = opinion.log_likelihood or 0.0
+    logits = torch.full((len(outputs), len(distinct)), -torch.inf)
+    for member, output in enumerate(outputs):
+        for other, form in zip(outputs, forms, strict=True):
+            if output.log_likelihood is not None and other.text in output.cross_likelihoods:
+                logits[member, distinct.index(form)] = output.cross_likelihoods[other.text]
+        logits[member, distinct.index(forms[member])] = output.log_likelihood or 0.0
     return mutual_information(logits.softmax(-1)[None]).item()
 
 
 class ConsensusHead(Head):
     """The response that the others agree with most. Ties go to the likeliest, then to the earlier member."""
 
-    def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
-        texts, values, uncertainty = [], [], []
-        for row in zip(*opinions, strict=True):
-            responses = [opinion.text or "" for opinion in row]
-            uncertainty.append(answer_uncertainty(row, responses))
-            if all(opinion.log_likelihood is not None for opinion in row):
-                responses = [o.text or "" for o in sorted(row, key=lambda o: -(o.log_likelihood or 0))]
-            bags = [Counter(gist(text).split()) for text in responses]
-            texts.append(responses)
-            values.append(torch.tensor([sum(overlap(bag, other) for other in bags) / len(bags) for bag in bags]))
-        padded = pad_sequence(values, batch_first=True)
-        return Ranking(padded, texts, torch.tensor(uncertainty), padded, torch.ones(len(texts), dtype=torch.bool))
+    type_name = "consensus"
+
+    def rank(self, questions: Sequence[Question], outputs: TeamOutputs) -> Ranking:
+        rows = by_question(outputs)
+        texts = [responses_of(_likeliest_first(row)) for row in rows]
+        values = pad_sequence([_agreement(responses) for responses in texts], batch_first=True)
+        uncertainty = torch.tensor([answer_uncertainty(row, responses_of(row)) for row in rows])
+        return Ranking(values, texts, uncertainty, rectified=values, supported=torch.ones(len(rows), dtype=torch.bool))
+
+
+def _likeliest_first(outputs: Sequence[MemberOutput]) -> Sequence[MemberOutput]:
+    if any(output.log_likelihood is None for output in outputs):
+        return outputs
+    return sorted(outputs, key=lambda output: -(output.log_likelihood or 0))
+
+
+def _agreement(responses: Sequence[str]) -> torch.Tensor:
+    """`(responses,)` each one's mean overlap with all of them."""
+    bags = [Counter(gist(text).split()) for text in responses]
+    return torch.tensor([sum(overlap(bag, other) for other in bags) / len(bags) for bag in bags])
 
 
 class LikelihoodHead(Head):
     """For a team of one: its response, as likely to be right as it found it likely."""
 
-    def rank(self, questions: Sequence[Question], opinions: Opinions) -> Ranking:
-        (own,) = opinions
-        values = torch.tensor([[opinion.log_likelihood or 0.0] for opinion in own]).exp()
+    type_name = "likelihood"
+
+    def rank(self, questions: Sequence[Question], outputs: TeamOutputs) -> Ranking:
+        (own,) = outputs
+        values = torch.tensor([[output.log_likelihood or 0.0] for output in own]).exp()
+        texts = [[response] for response in responses_of(own)]
         # A long response is unlikely whether or not it is right.
         supported = [
-            opinion.log_likelihood is not None and answer_length(question) == "short"
-            for question, opinion in zip(questions, own, strict=True)
+            output.log_likelihood is not None and answer_length(question) == "short"
+            for question, output in zip(questions, own, strict=True)
         ]
-        texts = [[opinion.text or ""] for opinion in own]
-        return Ranking(values, texts, torch.zeros(len(own)), values, torch.tensor(supported))
+        return Ranking(values, texts, torch.zeros(len(own)), rectified=values, supported=torch.tensor(supported))

@@ -11,12 +11,9 @@ from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
 from ..configuration.configuration_leo import LeoConfig
-from ..configuration.self_contained import SelfContained
-from .attention_kernels import use_tower_attention
+from ..configuration.remote_code import SelfContained, installed_acceleration
 from .model_card_leo import write_model_card
-from .packed_linear import pack_linear_layers
 from .projectors import ChannelProjector, build_projector
-from .sam_attention import use_sam_attention
 from .token_fusion import FUSE, fill_placeholders, visual_tokens
 from .towers import encode_with
 
@@ -54,13 +51,22 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
         self.is_headless = str(config.text_config._attn_implementation).startswith("vllm")
         if self.is_headless:
             self.set_output_embeddings(torch.nn.Identity())
-        for tower in () if self.is_headless else (self.first_tower, self.second_tower):
-            use_sam_attention(tower)
-            use_tower_attention(tower)
+        elif acceleration := installed_acceleration():
+            for tower in (self.first_tower, self.second_tower):
+                acceleration.use_sam_attention(tower)
+                acceleration.use_tower_attention(tower)
 
     def speed_up(self) -> Self:
-        """For inference in bfloat16 on a CPU: pack the linear layers. The model can then not be saved or trained."""
-        pack_linear_layers(self)
+        """For inference in bfloat16 on a CPU, where leofusion is installed: pack the linear layers.
+
+        Returns:
+            The model itself. Once packed, it cannot be saved or trained.
+
+        Example:
+            >>> model = AutoModel.from_pretrained("leo-small", dtype="bfloat16").speed_up()
+        """
+        if acceleration := installed_acceleration():
+            acceleration.pack_linear_layers(self)
         return self
 
     def get_decoder(self) -> torch.nn.Module:

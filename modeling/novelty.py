@@ -10,49 +10,71 @@ import torch
 from numpy.typing import NDArray
 
 from ..processing.questions import Question
-from ..processing.text_keys import WORD, text_key
-from .heads import Fitted
+from .heads import FittedModule, TeamOutputs, embeddings_of, frozen
+from .text_hashes import WORD, text_key
 
 NUMBER = re.compile(r"\d+")
 VIEWS = ("words", "word pairs", "options' words", "set of options")
 
 
-class Novelty(Fitted):
-    """A Gaussian over one member's visual embeddings: `mean`, whitened principal `axes`, and `limits`."""
+class ImageNovelty(FittedModule):
+    """A Gaussian over one member's visual embeddings.
 
-    @property
-    def member(self) -> int:
-        """Its position in the team."""
-        return self.settings.get("member", 0)
+    Args:
+        mean, axes: Its centre, and its whitened principal axes `(width, axes)`.
+        limits: `(2,)` on the two `distances`.
+        member: That member's position in the team.
+    """
+
+    setting_names = ("member",)
+
+    def __init__(self, mean: torch.Tensor, axes: torch.Tensor, limits: torch.Tensor, member: int = 0) -> None:
+        super().__init__()
+        self.mean = frozen(mean)
+        self.axes = frozen(axes)
+        self.limits = frozen(limits)
+        self.member = member
 
     def distances(self, embeddings: torch.Tensor) -> torch.Tensor:
         """`(rows, width)` to `(rows, 2)`: the Mahalanobis distance along the axes, and the distance off them."""
-        centred, axes = embeddings - self.tensors["mean"], self.tensors["axes"]
-        along = centred @ axes
-        off = centred - along @ (axes / axes.square().sum(0)).T
+        centred = embeddings - self.mean
+        along = centred @ self.axes
+        off = centred - along @ (self.axes / self.axes.square().sum(0)).T
         return torch.stack([along.norm(dim=1), off.norm(dim=1)], dim=1)
 
-    def familiar(self, embeddings: torch.Tensor | None, rows: int) -> torch.Tensor:
-        """`(rows,)`. A row without an embedding cannot be shown to be familiar."""
-        if embeddings is None or embeddings.shape[1:] != self.tensors["mean"].shape:
-            return torch.zeros(rows, dtype=torch.bool)
-        return (self.distances(embeddings) <= self.tensors["limits"]).all(1)
+    def forward(self, questions: Sequence[Question], outputs: TeamOutputs) -> torch.Tensor:
+        """`(rows,)` whether each is in distribution. A row without an embedding cannot be shown to be."""
+        embeddings = embeddings_of(outputs[self.member]) if self.member < len(outputs) else None
+        if embeddings is None or embeddings.shape[1:] != self.mean.shape:
+            return torch.zeros(len(questions), dtype=torch.bool)
+        return (self.distances(embeddings) <= self.limits).all(1)
 
 
-class Wording(Fitted):
-    """The sorted `term_keys` that fitted groups share, and `limits` on the share of new terms in each of `VIEWS`."""
+class WordingNovelty(FittedModule):
+    """
+    Args:
+        term_keys: The sorted hashes of the terms that fitted groups share.
+        limits: On the share of new terms in each of `VIEWS`.
+    """
 
-    def familiar(self, questions: Sequence[Question]) -> torch.Tensor:
-        """`(rows,)`."""
+    def __init__(self, term_keys: torch.Tensor, limits: torch.Tensor) -> None:
+        super().__init__()
+        self.term_keys = frozen(term_keys)
+        self.limits = frozen(limits)
+
+    def forward(self, questions: Sequence[Question], outputs: TeamOutputs) -> torch.Tensor:
+        """`(rows,)` whether each is in distribution."""
         keys, owners = terms_of(questions)
-        known = self.tensors["term_keys"].numpy()
-        is_new = known[known.searchsorted(keys).clip(max=len(known) - 1)] != keys
-        return (shares(is_new, owners, len(questions)) <= self.tensors["limits"]).all(1)
+        known = self.term_keys.numpy()
+        nearest = known.searchsorted(keys).clip(max=len(known) - 1)
+        new_shares = shares(known[nearest] != keys, owners, len(questions))
+        return (new_shares <= self.limits).all(1)
 
 
 def terms_of(questions: Sequence[Question]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each term's key, and its owner: `row * len(VIEWS) + view`."""
-    keys, counts = array("q"), []
+    keys = array("q")
+    counts = []
     for terms in chain.from_iterable(map(_views, questions)):
         keys.extend(map(text_key, terms))
         counts.append(len(terms))

@@ -1,146 +1,177 @@
 """Consults a team in order, and stops for each question as soon as the head is sure."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import batched, chain
 from threading import Lock
-from typing import Any
 
 import torch
 
-from ..configuration.configuration_v3fusion import UNFITTED_HEADS, Policy, Track
-from ..modeling.choice_evidence import embeddings_of
-from ..modeling.heads import Opinions, Ranking
-from ..modeling.modeling_v3fusion import HEADS
+from ..configuration.configuration_v3fusion import UNFITTED_HEADS, Kind, Policy, TaskConfig
+from ..modeling.heads import Ranking, TeamOutputs, responses_of
+from ..modeling.modeling_v3fusion import HEAD_TYPES, V3FusionModel
 from ..processing.candidates import answers_to_rate
-from ..processing.opinions import Opinion
-from ..processing.questions import Question
-from .results import UNVERIFIABLE, Verdict
-from .seats import Seat
+from ..processing.member_outputs import MemberOutput
+from ..processing.questions import Question, RowError
+from .member_slots import MemberSlot
 
-Turns = Mapping[str, Lock]  # by place
-Heard = Mapping[Question, dict[str, Opinion]]
+UNVERIFIABLE = -1.0  # below any threshold
 
 
 @dataclass
-class Judgement:
-    """
+class Fusion:
+    """The head's ranking of some rows, and how far it can be trusted.
+
     Attributes:
-        familiar: `(rows,)` whether the calibration holds.
-        assurance: `(rows,)` what the threshold for `verified` is applied to; `UNVERIFIABLE` where none will do.
+        in_distribution: `(rows,)` whether the row is like the fitted ones, so that the calibration holds.
+        verification_confidence: `(rows,)` what the threshold for `verified` is applied to, or `UNVERIFIABLE`.
     """
 
     ranking: Ranking
-    familiar: torch.Tensor
-    assurance: torch.Tensor
+    in_distribution: torch.Tensor
+    verification_confidence: torch.Tensor
 
 
-def judge(model: Any, kind: str, track: Track, questions: Sequence[Question], opinions: Opinions) -> Judgement:
-    """The verdict of the first members of the team, rectified where the track says so."""
-    with torch.no_grad():
-        ranking = model.head(kind, len(opinions)).rank(questions, opinions).rectify(track.uncertainty_threshold)
-    familiar = torch.full((len(questions),), not track.stale)
-    if kind in model.wording:
-        familiar &= model.wording[kind].familiar(questions)
-    if kind in model.novelty:
-        guard = model.novelty[kind]
-        embeddings = embeddings_of(opinions[guard.member]) if guard.member < len(opinions) else None
-        familiar &= guard.familiar(embeddings, len(questions))
-    if track.stale or not track.general:
-        ranking.restrict(familiar)
-    familiar &= ranking.supported
-    return Judgement(ranking, familiar, ranking.assurance.masked_fill(~(familiar & ranking.backed), UNVERIFIABLE))
+@dataclass
+class Prediction:
+    """What the cascade has found out about one question.
+
+    Attributes:
+        outputs, failed: By name, the consulted members' outputs, and the errors of those that gave none.
+        fusion, row: Row `row` of `fusion` is about this question. There is none yet, or if every member failed.
+    """
+
+    question: Question
+    outputs: dict[str, MemberOutput] = field(default_factory=dict)
+    failed: dict[str, RowError] = field(default_factory=dict)
+    fusion: Fusion | None = None
+    row: int = 0
 
 
-def consult_team(
-    model: Any, kind: str, track: Track, policy: Policy, seats: Mapping[str, Seat], questions: Sequence[Question]
-) -> list[Verdict]:
-    """Members in different places work at once: on the same questions, or in a cascade on different batches."""
-    team = [seats[name] for name in track.team]
-    turns = {seat.place: Lock() for seat in team}
-    if len(turns) == 1:
-        return _cascade(model, kind, track, policy, team, questions, turns)
-    for seat in team:  # here, as loading a model changes settings that all threads share
-        seat.warm_up(questions if seat.can_run else [])
-    step = team[0].runtime.batch_size * 2 if any(stop is not None for stop in policy.stops) else len(questions)
-    batches = [questions[start : start + step] for start in range(0, len(questions), step)]
-    verdicts = _at_once(lambda batch: _cascade(model, kind, track, policy, team, batch, turns), batches, len(turns))
-    return list(chain.from_iterable(verdicts))
+@torch.no_grad()
+def fuse(
+    model: V3FusionModel, kind: Kind, task: TaskConfig, questions: Sequence[Question], outputs: TeamOutputs
+) -> Fusion:
+    """Fuse the outputs of the team's first members. Answering and calibrating both go through here."""
+    ranking = model.head(kind, len(outputs)).rank(questions, outputs)
+    ranking.rectify(task.uncertainty_threshold)
+    in_distribution = model.in_distribution(kind, questions, outputs) & (not task.stale)
+    if task.stale or not task.general:
+        ranking.restrict(in_distribution)
+    in_distribution &= ranking.supported
+    is_verifiable = in_distribution & ranking.agrees_with_mean
+    return Fusion(ranking, in_distribution, ranking.confidence_without_prior.masked_fill(~is_verifiable, UNVERIFIABLE))
 
 
-def _at_once[T](work: Callable[[Any], T], items: Sequence[Any], threads: int) -> list[T]:
+class Cascade:
+    """Members in different places work at once: on the same questions, or where it can stop, on different batches."""
+
+    def __init__(
+        self, model: V3FusionModel, kind: Kind, task: TaskConfig, policy: Policy, team: list[MemberSlot]
+    ) -> None:
+        self.model = model
+        self.kind = kind
+        self.task = task
+        self.policy = policy
+        self.team = team
+        self.locks = {slot.place: Lock() for slot in team}
+
+    def predict(self, questions: Sequence[Question]) -> list[Prediction]:
+        if len(self.locks) == 1:
+            return self._predict_batch(questions)
+        for slot in self.team:  # here, as loading a model changes settings that all threads share
+            slot.warm_up(questions if slot.can_run else [])
+        can_stop = any(stop is not None for stop in self.policy.stops)
+        size = self.team[0].runtime.batch_size * 2 if can_stop else len(questions)
+        batches = list(batched(questions, size, strict=False))
+        return list(chain.from_iterable(_in_threads(self._predict_batch, batches, len(self.locks))))
+
+    def _predict_batch(self, questions: Sequence[Question]) -> list[Prediction]:
+        """Each member sees, in one call, only the questions that are still open."""
+        predictions = [Prediction(question) for question in questions]
+        waiting = predictions
+        consulted = 0
+        for size, stop in enumerate([*self.policy.stops, 0.0], start=1):
+            if stop is None or not waiting:
+                continue
+            self._consult(self.team[consulted:size], waiting)
+            consulted = size
+            if self.model.head(self.kind, size).needs_cross_likelihoods:
+                self._exchange_likelihoods(self.team[:size], _without_failure(waiting))
+            self._settle(_without_failure(waiting), size, stop)
+            waiting = [prediction for prediction in waiting if prediction.fusion is None]
+        for prediction in waiting:
+            _pool_the_rest(prediction)
+        return predictions
+
+    def _consult(self, slots: Sequence[MemberSlot], predictions: Sequence[Prediction]) -> None:
+        questions = [prediction.question for prediction in predictions]
+        by_slot = self._each_slot(lambda slot: slot.consult(questions), slots)
+        for slot, outputs in zip(slots, by_slot, strict=True):
+            for prediction, output in zip(predictions, outputs, strict=True):
+                if isinstance(output, RowError):
+                    prediction.failed[slot.name] = output
+                else:
+                    prediction.outputs[slot.name] = output
+
+    def _exchange_likelihoods(self, slots: Sequence[MemberSlot], predictions: Sequence[Prediction]) -> None:
+        questions = [prediction.question for prediction in predictions]
+
+        def rate(slot: MemberSlot) -> list[dict[str, float] | RowError]:
+            return slot.cross_likelihoods(questions, [_unrated(prediction, slot.name) for prediction in predictions])
+
+        for slot, results in zip(slots, self._each_slot(rate, slots), strict=True):
+            for prediction, likelihoods in zip(predictions, results, strict=True):
+                if isinstance(likelihoods, RowError):
+                    prediction.failed[slot.name] = likelihoods
+                    del prediction.outputs[slot.name]
+                else:
+                    prediction.outputs[slot.name].cross_likelihoods.update(likelihoods)
+
+    def _settle(self, predictions: Sequence[Prediction], size: int, stop: float) -> None:
+        """Give its fusion to each prediction that the first `size` members are enough for."""
+        if not predictions:
+            return
+        questions = [prediction.question for prediction in predictions]
+        outputs = [[prediction.outputs[name] for prediction in predictions] for name in self.task.team[:size]]
+        fusion = fuse(self.model, self.kind, self.task, questions, outputs)
+        # What the stops were fitted on says nothing of other rows, so those get the whole team.
+        is_sure = (fusion.ranking.confidence >= stop) & fusion.in_distribution
+        for row, (prediction, sure) in enumerate(zip(predictions, is_sure.tolist(), strict=True)):
+            if sure or size == len(self.team):
+                prediction.fusion = fusion
+                prediction.row = row
+
+    def _each_slot[T](self, work: Callable[[MemberSlot], T], slots: Sequence[MemberSlot]) -> list[T]:
+        def in_turn(slot: MemberSlot) -> T:
+            with self.locks[slot.place]:
+                return work(slot)
+
+        return _in_threads(in_turn, slots, len(slots) if len(self.locks) > 1 else 1)
+
+
+def _in_threads[S, T](work: Callable[[S], T], items: Sequence[S], threads: int) -> list[T]:
     if min(threads, len(items)) == 1:
-        return list(map(work, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as executor:
+        return list(executor.map(work, items))
 
 
-def _each_seat[T](work: Callable[[Seat], T], seats: Sequence[Seat], turns: Turns) -> list[T]:
-    def in_turn(seat: Seat) -> T:
-        with turns[seat.place]:
-            return work(seat)
-
-    return _at_once(in_turn, seats, len(seats) if len(turns) > 1 else 1)
+def _without_failure(predictions: Sequence[Prediction]) -> list[Prediction]:
+    return [prediction for prediction in predictions if not prediction.failed]
 
 
-def _cascade(
-    model: Any, kind: str, track: Track, policy: Policy, team: list[Seat], questions: Sequence[Question], turns: Turns
-) -> list[Verdict]:
-    """Each member sees, in one call, only the questions that are still open."""
-    heard: Heard = {question: {} for question in questions}
-    verdicts: dict[Question, Verdict] = {}
-    waiting, asked = list(questions), 0
-    for size, stop in enumerate([*policy.stops, 0.0], start=1):
-        if stop is None or not waiting:
-            continue
-        _hear(team[asked:size], waiting, heard, turns)
-        asked = size
-        if model.head(kind, size).uses_ratings:
-            _exchange_ratings(team[:size], _without_failure(waiting, heard), heard, turns)
-        if not (whole := _without_failure(waiting, heard)):
-            continue
-        opinions = [[heard[question][name] for question in whole] for name in track.team[:size]]
-        judged = judge(model, kind, track, whole, opinions)
-        # What the stops were fitted on says nothing of other rows, so those hear the whole team.
-        sure = (judged.ranking.values.amax(1) >= stop) & judged.familiar
-        familiar, assurance = judged.familiar.tolist(), judged.assurance.tolist()
-        for row in range(len(whole)) if size == len(team) else sure.nonzero()[:, 0].tolist():
-            question = whole[row]
-            verdicts[question] = Verdict(question, heard[question], judged.ranking, row, familiar[row], assurance[row])
-        waiting = [question for question in waiting if question not in verdicts]
-    return [verdicts.get(question) or _pool_the_rest(question, heard[question]) for question in questions]
+def _unrated(prediction: Prediction, name: str) -> list[str]:
+    own = prediction.outputs[name]
+    wanted = answers_to_rate(own.text or "", responses_of(list(prediction.outputs.values())))
+    return [text for text in wanted if text not in own.cross_likelihoods]
 
 
-def _hear(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, turns: Turns) -> None:
-    for seat, opinions in zip(seats, _each_seat(lambda seat: seat.consult(questions), seats, turns), strict=True):
-        for question, opinion in zip(questions, opinions, strict=True):
-            heard[question][seat.spec.name] = opinion
-
-
-def _without_failure(questions: Sequence[Question], heard: Heard) -> list[Question]:
-    return [question for question in questions if all(opinion.error is None for opinion in heard[question].values())]
-
-
-def _exchange_ratings(seats: Sequence[Seat], questions: Sequence[Question], heard: Heard, turns: Turns) -> None:
-    def rate(seat: Seat) -> None:
-        own, unrated = [heard[question][seat.spec.name] for question in questions], []
-        for question, opinion in zip(questions, own, strict=True):
-            wanted = answers_to_rate(opinion.text or "", [other.text or "" for other in heard[question].values()])
-            unrated.append([text for text in wanted if text not in opinion.ratings])
-        for opinion, ratings in zip(own, seat.rate(questions, unrated), strict=True):
-            if isinstance(ratings, Exception):
-                opinion.error = ratings
-            else:
-                opinion.ratings.update(ratings)
-
-    _each_seat(rate, seats, turns)
-
-
-def _pool_the_rest(question: Question, opinions: Mapping[str, Opinion]) -> Verdict:
-    """The fitted heads need every member that they were fitted with, so the others are pooled as if unfitted."""
-    failed = {name: opinion.error for name, opinion in opinions.items() if opinion.error is not None}
-    rest = {name: opinion for name, opinion in opinions.items() if name not in failed}
-    head = HEADS[UNFITTED_HEADS[question.kind]]()
-    ranking = head.rank([question], [[opinion] for opinion in rest.values()]) if rest else None
-    return Verdict(question, rest, ranking, 0, failed=failed)
+def _pool_the_rest(prediction: Prediction) -> None:
+    """The fitted heads need every member that they were fitted with, so after a failure the others are pooled."""
+    if not prediction.outputs:
+        return
+    head = HEAD_TYPES[UNFITTED_HEADS[prediction.question.kind]]()
+    ranking = head.rank([prediction.question], [[output] for output in prediction.outputs.values()])
+    prediction.fusion = Fusion(ranking, torch.tensor([False]), torch.tensor([UNVERIFIABLE]))

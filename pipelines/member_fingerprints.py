@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import CodeType, FunctionType
-from typing import Any
 
 import torch
 
 CHECKPOINT_FILES = ("*.safetensors", "*model*.bin", "*config.json", "*.jinja")
-BLOCK, BLOCKS = 4096, 1024  # what is read of each checkpoint file
+BLOCK = 4096  # bytes
+BLOCKS = 1024  # read of each checkpoint file
 IGNORED = ("device", "training", "__doc__", "__module__", "__firstlineno__", "__annotate_func__")
 
 
@@ -33,25 +33,26 @@ def weights_digest(model: str | None) -> str | None:
     return digest.hexdigest()[:16]
 
 
-def object_fingerprint(member: Any) -> str:
+def object_fingerprint(member: object) -> str:
     """Of its `version`; without one, of its settings, its weights, its methods and what they use of their module.
 
     Lists and dicts are left out, since they are often logs and caches.
     """
-    if (version := getattr(member, "version", None)) is not None:
+    version = getattr(member, "version", None)
+    if version is not None:
         return short_hash(version)
     seen: set[int] = set()
-    return short_hash(
-        [_outline(type(member), seen), _outlines(getattr(member, "__dict__", {}), seen), _weights(member)]
-    )
+    code = _outline(type(member), seen)
+    settings = _outlines(getattr(member, "__dict__", {}), seen)
+    return short_hash([code, settings, _weights(member)])
 
 
-def _outlines(namespace: Mapping[str, Any], seen: set[int]) -> list[Any]:
-    names = sorted(name for name in namespace if name not in IGNORED)
-    return [(name, outline) for name in names if (outline := _outline(namespace[name], seen)) is not None]
+def _outlines(namespace: Mapping[str, object], seen: set[int]) -> list[object]:
+    outlines = {name: _outline(namespace[name], seen) for name in sorted(namespace) if name not in IGNORED}
+    return [(name, outline) for name, outline in outlines.items() if outline is not None]
 
 
-def _outline(value: Any, seen: set[int]) -> Any:
+def _outline(value: object, seen: set[int]) -> object:
     """What a value is or does, whatever its comments, its file and its line; `None` if that cannot be told."""
     if isinstance(value, str | bytes | int | float | os.PathLike):
         return str(value)
@@ -69,11 +70,11 @@ def _outline(value: Any, seen: set[int]) -> Any:
         return [_outlines(vars(own), seen) for own in value.__mro__ if own not in torch.nn.Module.__mro__]
     if isinstance(value, FunctionType | staticmethod | classmethod):
         seen.add(id(value))
-        return _function_outline(inspect.unwrap(getattr(value, "__func__", value)), seen)
+        return _function_outline(inspect.unwrap(value if isinstance(value, FunctionType) else value.__func__), seen)
     return None
 
 
-def _function_outline(function: Any, seen: set[int]) -> Any:
+def _function_outline(function: object, seen: set[int]) -> object:
     if not isinstance(function, FunctionType):
         return None
     used = {name: function.__globals__.get(name) for name in _names(function.__code__)}
@@ -88,7 +89,7 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
-def _weights(value: Any) -> list[Any] | None:
+def _weights(value: object) -> list[object] | None:
     """The first few of each tensor, rounded to bfloat16."""
     tensors = value.parameters() if isinstance(value, torch.nn.Module) else [value] if torch.is_tensor(value) else []
     return [tensor.detach().flatten()[:8].bfloat16().tolist() for tensor in tensors if not tensor.is_meta] or None

@@ -1,187 +1,256 @@
-"""`pipeline("v3fusion-vqa")`."""
+"""`pipeline("v3fusion-vqa")`: cuts rows into windows of questions, and hands each to the cascade."""
 
 import copy
 import logging
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from itertools import count
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import chain
+from typing import Any, TypedDict, Unpack, cast
 
+from huggingface_hub import CommitInfo
 from tqdm.auto import tqdm
 from transformers import Pipeline
 
-from ..configuration.configuration_v3fusion import KINDS, TASK, Policy, V3FusionConfig
+from ..configuration.configuration_v3fusion import KINDS, TASK, Kind, Policy, V3FusionConfig
+from ..configuration.remote_code import upload
 from ..modeling.modeling_v3fusion import V3FusionModel
-from ..processing.questions import Question
-from .cascade import consult_team
-from .hub_access import upload
-from .results import Verdict, result_of, set_floor
-from .runtime import Runtime
-from .seating import bind_members, fitted_seat, seat_members
-from .windows import LIVE_BATCHES, each_or_error, windows
+from ..processing.pictures import ImageSource
+from ..processing.questions import Question, Row, RowError, each_or_error
+from .cascade import Cascade, Prediction
+from .member_binding import Members, MemberSource, bind_members, fitted_slot, make_slots
+from .members import Device, Dtype, Runtime
+from .results import Result, result_of, set_floor
+
+LIVE_BATCHES = 8  # per window: enough to sort by length, and to refill the batches that a cascade thins out
+REPLAYED_ROWS = 1024
+WINDOW_PIXELS = 60_000_000
 
 logger = logging.getLogger("leofusion")
+
+
+class CallSettings(TypedDict, total=False):
+    """The arguments of `V3FusionPipeline.__call__` that may also be given once, to the pipeline."""
+
+    cascade: bool
+    budget: float | None
+    answer_set: float | None
+
+
+CALL_SETTINGS = {"cascade", "budget", "answer_set"}
+
+
+class PipelineSettings(CallSettings, total=False):
+    """The arguments of `V3FusionPipeline` that the commands pass on."""
+
+    bind: Mapping[str, MemberSource]
+    trust_remote_members: bool
+    member_token: str | None
+    device: Device
+    dtype: Dtype
+    batch_size: int
+    local_files_only: bool
 
 
 class V3FusionPipeline(Pipeline):
     """Answers questions about images with a team of VLMs.
 
     Args:
+        model: A fitted ensemble.
         members: Use these, unfitted, in place of `model`: Hub ids, folders, `Member` objects, or dicts
-            of `MemberSpec` settings with a `device`, a `dtype` or an `endpoint`. A mapping names them.
+            of `MemberConfig` settings with a `device`, a `dtype` or an `endpoint`. A mapping names them.
         bind: By name, any of those to run in the place of one of the ensemble's members, or just where to run it.
             Another model or setting leaves the ensemble without `score` and `verified` until it is recalibrated.
         trust_remote_members: Let members run code of their own. `trust_remote_code` covers the ensemble alone.
         member_token: A Hub token for the members, if not the one that you are logged in with.
         device, dtype, batch_size: For the members. By default the best device, and the best dtype for it.
         cascade, budget, answer_set: Defaults for `__call__`.
+
+    Example:
+        >>> vqa = pipeline("v3fusion-vqa", model="my-ensemble")
+        >>> vqa(image="chart.png", question="Which year is highest?", choices=["2020", "2021"])["answer"]
+        '2021'
     """
 
-    _load_processor = _load_tokenizer = _load_image_processor = False
-    _load_video_processor = _load_feature_extractor = False
+    _load_processor = False
+    _load_tokenizer = False
+    _load_image_processor = False
+    _load_video_processor = False
+    _load_feature_extractor = False
+
+    model: V3FusionModel
 
     def __init__(
         self,
-        model: Any = None,
-        members: Any = None,
-        bind: Mapping[str, Any] | None = None,
+        model: V3FusionModel | None = None,
+        members: Members | None = None,
+        bind: Mapping[str, MemberSource] | None = None,
         trust_remote_members: bool = False,
         member_token: str | None = None,
-        device: Any = None,
-        dtype: Any = None,
+        device: Device = None,
+        dtype: Dtype = None,
         batch_size: int = 8,
         task: str = TASK,
         local_files_only: bool = False,
         **settings: Any,
     ) -> None:
-        device = "cpu" if isinstance(device, int) and device < 0 else device
+        if isinstance(device, int) and device < 0:
+            device = "cpu"
         self.runtime = Runtime(device, dtype, batch_size, trust_remote_members, member_token, local_files_only)
         if members is not None:
-            self.seats = seat_members(members, self.runtime)
-            model = V3FusionModel(V3FusionConfig(members=[seat.spec.to_dict() for seat in self.seats.values()]))
-        elif getattr(getattr(model, "config", None), "model_type", None) != V3FusionConfig.model_type:
-            raise ValueError(f"{getattr(model, 'name_or_path', model)} is no ensemble; pass a VLM in members=[...].")
+            self.slots = make_slots(members, self.runtime)
+            model = V3FusionModel(V3FusionConfig(members=[slot.config.to_dict() for slot in self.slots.values()]))
+        elif model is not None and _is_ensemble(model):
+            self.slots = {member.name: fitted_slot(member, self.runtime) for member in model.config.member_configs}
         else:
-            self.seats = {spec.name: fitted_seat(spec, self.runtime) for spec in model.config.member_specs}
-        bind_members(self.seats, bind or {}, self.runtime)
+            raise ValueError(f"{getattr(model, 'name_or_path', model)} is no ensemble; pass a VLM in members=[...].")
+        bind_members(self.slots, bind or {}, self.runtime)
         # Fusion is a few small products, which a GPU would only slow down.
         super().__init__(model=model.cpu(), task=task, device="cpu", **settings)
-        self.defaults: dict[str, Any] = self._forward_params
-        self.tracks = {kind: model.config.track(kind) for kind in KINDS}
-        for name, seat in self.seats.items():
-            if not seat.is_as_fitted:
-                self.mark_stale(name)
-
-    def mark_stale(self, member: str) -> None:
-        """This member is not what the ensemble was calibrated with, so its teams give no score and verify nothing."""
-        tracks = [self.tracks[kind] for kind in self.model.config.tracks if member in self.tracks[kind].team]
-        for track in tracks:
-            track.stale = True
-        if tracks:
-            logger.warning("Member %r is not the one that was fitted: no `score` until you `recalibrate`.", member)
-
-    def _sanitize_parameters(self, **settings: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        if unknown := settings.keys() - {"cascade", "budget", "answer_set"}:
-            raise TypeError(f"The {TASK} pipeline has no argument {', '.join(sorted(unknown))}.")
-        return {}, settings, {}
+        self.defaults = cast("CallSettings", {name: settings[name] for name in settings.keys() & CALL_SETTINGS})
+        self.tasks = {kind: model.config.task(kind) for kind in KINDS}
+        for slot in self.slots.values():
+            if not slot.is_as_fitted:
+                self.mark_stale(slot.name)
 
     def __call__(
-        self, image: Any = None, question: str | None = None, choices: Any = None, *, hint: str = "", **settings: Any
+        self,
+        image: ImageSource | Row | Iterable[Row] | None = None,
+        question: str | None = None,
+        choices: Sequence[str] | None = None,
+        *,
+        hint: str = "",
+        **settings: Any,
     ) -> Any:
         """Answer one question, or rows of `image` (or `images`), `question`, and optionally `choices` and `hint`.
-
-        One question or row gives a dict; a list or a `Dataset` gives a list; an iterator gives an iterator.
 
         Args:
             cascade: `False` consults every member.
             budget: Most cost a question on average, where the team's average member costs 1.
             answer_set: Also return the options that hold the right one with this probability.
             batch_size: For this call and later ones.
+
+        Returns:
+            A `Result` for one question or row; a list of them for a list or a `Dataset`; an iterator for an iterator.
+
+        Example:
+            >>> [result["answer"] for result in vqa([{"image": "cover.jpg", "question": "Who wrote this book?"}])]
+            ['Ann Lee']
         """
-        image = settings.pop("images", image)
+        given = settings.pop("images", image)
         if question is not None:
-            row = {"question": question, "choices": choices, "hint": hint} | ({} if image is None else {"image": image})
-            return next(self._answers([row], settings, name_rows=False))
-        if isinstance(image, Mapping):
-            return next(self._answers([image], settings, name_rows=False))
-        if isinstance(image, str | bytes) or not isinstance(image, Iterable):
+            row = {"question": question, "choices": choices, "hint": hint}
+            given = row if given is None else {**row, "image": given}
+        if isinstance(given, Mapping):
+            (result,) = self.answer_rows([given], **settings)  # type: ignore[list-item]
+            if isinstance(result, RowError):
+                raise result
+            return result
+        if isinstance(given, str | bytes) or not isinstance(given, Iterable):
             raise ValueError("The question is missing: give `image` and `question`, or rows that hold them.")
-        answers = self._answers(image, settings, name_rows=True)
-        if not isinstance(image, Sized):
-            return answers
-        return list(tqdm(answers, total=len(image), unit="row", delay=5, leave=False, disable=None))
+        results = _raising(self.answer_rows(given, **settings))
+        if not isinstance(given, Sized):
+            return results
+        return list(tqdm(results, total=len(given), unit="row", delay=5, leave=False, disable=None))
 
-    def _answers(self, rows: Iterable[Any], settings: dict[str, Any], name_rows: bool) -> Iterator[dict[str, Any]]:
-        numbers = count()
-        for window in self.answer_windows(rows, **settings):
-            for result, number in zip(window, numbers, strict=False):
-                if isinstance(result, ValueError):
-                    if name_rows:
-                        raise ValueError(f"Row {number}: {result}") from result.__cause__
-                    raise result
-                yield result
+    def answer_rows(self, rows: Iterable[Row], **settings: Any) -> Iterator[Result | RowError]:
+        """Each row's result, or its error."""
+        return chain.from_iterable(self.answer_windows(rows, **settings))
 
-    def answer_windows(self, rows: Iterable[Any], **settings: Any) -> Iterator[list[dict[str, Any] | ValueError]]:
-        """The rows' results, a window at a time, with the error in the place of each row that has none."""
-        if batch_size := settings.pop("batch_size", None):
-            for runtime in (self.runtime, *(seat.runtime for seat in self.seats.values())):
+    def answer_windows(
+        self, rows: Iterable[Row], batch_size: int | None = None, **call_settings: Unpack[CallSettings]
+    ) -> Iterator[list[Result | RowError]]:
+        """The same, in the lists that are finished together."""
+        if batch_size:
+            for runtime in (self.runtime, *(slot.runtime for slot in self.slots.values())):
                 runtime.batch_size = batch_size
-        settings = {**self.defaults, **self._sanitize_parameters(**settings)[1]}
-        self._policies(settings)
-        for window in windows(rows, self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
-            yield each_or_error(
-                lambda questions: self.postprocess(self._forward(questions, **settings), **settings), window
-            )
+        self._sanitize_parameters(**call_settings)
+        settings = self.defaults | call_settings
+        self.check_settings(settings, has_choices=False)
+
+        def answer(questions: list[Question]) -> list[Result | RowError]:
+            return self.postprocess(self._forward(questions, **settings), **settings)
+
+        questions = map(self.preprocess, rows)
+        for window in windows(questions, self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
+            yield each_or_error(answer, window)
+
+    def _sanitize_parameters(self, **settings: Unpack[CallSettings]) -> tuple[dict, CallSettings, CallSettings]:
+        unknown = settings.keys() - CALL_SETTINGS
+        if unknown:
+            raise TypeError(f"The {TASK} pipeline has no argument {', '.join(sorted(unknown))}.")
+        return {}, settings, settings
+
+    @staticmethod
+    def preprocess(row: Row) -> Question | RowError:
+        try:
+            return Question.from_row(row)
+        except ValueError as error:
+            return RowError.of_row(error)
+
+    def _forward(self, questions: list[Question], **settings: Unpack[CallSettings]) -> list[Prediction]:
+        self.check_settings(settings, has_choices=any(question.choices for question in questions))
+        predictions: dict[Question, Prediction] = {}
+        for kind, policy in self._policies(settings).items():
+            asked = [question for question in questions if question.kind == kind]
+            if asked:
+                predictions.update(zip(asked, self._predict(kind, policy, asked), strict=True))
+        return [predictions[question] for question in questions]
+
+    def postprocess(self, predictions: list[Prediction], **settings: Unpack[CallSettings]) -> list[Result | RowError]:
+        policies = self._policies(settings)
+        results = []
+        for prediction in predictions:
+            kind = prediction.question.kind
+            results.append(result_of(prediction, self.tasks[kind], policies[kind], settings.get("answer_set")))
+        return results
+
+    def _predict(self, kind: Kind, policy: Policy, questions: list[Question]) -> list[Prediction]:
+        """Only a reply shows that another model has come behind an endpoint. Those questions are then asked again."""
+        task = self.tasks[kind]
+        team = [self.slots[name] for name in task.team]
+        cascade = Cascade(self.model, kind, task, policy, team)
+        predictions = cascade.predict(questions)
+        changed = [slot.name for slot in team if slot.server_has_changed]
+        if task.stale or not changed:
+            return predictions
+        self.mark_stale(changed[0])
+        return cascade.predict(questions) if task.stale else predictions
 
     def _is_replayed(self, question: Question) -> bool:
-        return all(self.seats[name].replays(question) for name in self.tracks[question.kind].team)
+        return all(self.slots[name].replays(question) for name in self.tasks[question.kind].team)
 
-    def _policies(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def _policies(self, settings: CallSettings) -> dict[Kind, Policy]:
         """A budget binds only the kinds of question that have a cascade to meet it with."""
-        cascade, budget = settings.get("cascade", True), settings.get("budget")
-        if budget is not None and not self.model.config.tracks:
+        cascade = settings.get("cascade", True)
+        budget = settings.get("budget")
+        fitted = self.model.config.tasks
+        if budget is not None and not fitted:
             raise ValueError("A budget needs a fitted ensemble; this one consults every member.")
-        fitted = self.model.config.tracks
-        return {kind: track.policy(cascade, budget if kind in fitted else None) for kind, track in self.tracks.items()}
+        return {kind: task.policy(cascade, budget if kind in fitted else None) for kind, task in self.tasks.items()}
 
-    def check_settings(self, settings: Mapping[str, Any], has_choices: bool) -> None:
+    def check_settings(self, settings: CallSettings, has_choices: bool) -> None:
         """Refuse a budget or a coverage that cannot be met, before any member runs."""
         policies = self._policies(settings)
-        if has_choices and settings.get("answer_set") is not None:
-            set_floor(policies["choice"], settings["answer_set"])
+        coverage = settings.get("answer_set")
+        if has_choices and coverage is not None:
+            set_floor(policies["choice"], coverage)
 
-    def preprocess(self, row: Mapping[str, Any]) -> list[Question]:
-        return [Question.from_row(row)]
-
-    def _forward(self, questions: list[Question], **settings: Any) -> list[Verdict]:
-        verdicts: dict[Question, Verdict] = {}
-        self.check_settings(settings, has_choices=any(question.choices for question in questions))
-        for kind, policy in self._policies(settings).items():
-            if asked := [question for question in questions if question.kind == kind]:
-                verdicts.update(zip(asked, self._consult(kind, policy, asked), strict=True))
-        return [verdicts[question] for question in questions]
-
-    def _consult(self, kind: str, policy: Policy, questions: list[Question]) -> list[Verdict]:
-        """Only a reply shows that another model has come behind an endpoint. Those questions are then asked again."""
-        track = self.tracks[kind]
-        verdicts = consult_team(self.model, kind, track, policy, self.seats, questions)
-        changed = [name for name in track.team if self.seats[name].server_has_changed]
-        if track.stale or not changed:
-            return verdicts
-        self.mark_stale(changed[0])
-        return consult_team(self.model, kind, track, policy, self.seats, questions) if track.stale else verdicts
-
-    def postprocess(self, verdicts: list[Verdict], **settings: Any) -> list[dict[str, Any] | ValueError]:
-        policies, coverage = self._policies(settings), settings.get("answer_set")
-        return [result_of(v, self.tracks[v.question.kind], policies[v.question.kind], coverage) for v in verdicts]
+    def mark_stale(self, member: str) -> None:
+        """This member is not what the ensemble was calibrated with, so its teams give no score and verify nothing."""
+        tasks = [self.tasks[kind] for kind in self.model.config.tasks if member in self.tasks[kind].team]
+        for task in tasks:
+            task.stale = True
+        if tasks:
+            logger.warning("Member %r is not the one that was fitted: no `score` until you `recalibrate`.", member)
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """The copy has the members as they are bound. The model that this pipeline was given stays as it is."""
         given = self.model.config
-        self.model.config = config = copy.copy(given)
-        config.members = [seat.spec.to_dict() for seat in self.seats.values()]
-        config.tracks = {kind: self.tracks[kind].to_dict() for kind in given.tracks}
+        bound = copy.copy(given)
+        bound.members = [slot.config.to_dict() for slot in self.slots.values()]
+        bound.tasks = {kind: self.tasks[kind].to_dict() for kind in given.tasks}
+        self.model.config = bound
         try:
             self.model.save_pretrained(save_directory, **kwargs)
         finally:
@@ -189,8 +258,51 @@ class V3FusionPipeline(Pipeline):
 
     def push_to_hub(
         self, repo_id: str, *, private: bool | None = None, token: str | bool | None = None, **commit: Any
-    ) -> Any:
-        """Upload the ensemble with its own card, which transformers' method would replace with a blank one."""
+    ) -> CommitInfo:
+        """Upload the ensemble with its own card, which transformers' method would replace with a blank one.
+
+        Returns:
+            The Hub's commit.
+
+        Example:
+            >>> vqa.push_to_hub("me/my-ensemble", private=True)
+        """
         with tempfile.TemporaryDirectory() as folder:
             self.save_pretrained(folder)
             return upload(folder, os.listdir(folder), repo_id, private, token, **commit)
+
+
+def windows(
+    questions: Iterable[Question | RowError], is_replayed: Callable[[Question], bool], live_rows: int
+) -> Iterator[list[Question | RowError]]:
+    """Lists that members can sort and batch. Images are decoded here if a live member will need them."""
+    window: list[Question | RowError] = []
+    live = 0
+    pixels = 0
+    for question in questions:
+        try:
+            if not isinstance(question, RowError) and not is_replayed(question):
+                pixels += sum(picture.width * picture.height for picture in question.pictures)
+                live += 1
+            window.append(question)
+        except ValueError as error:
+            window.append(RowError.of_row(error))
+        if live == live_rows or pixels > WINDOW_PIXELS or len(window) == REPLAYED_ROWS:
+            yield window
+            window = []
+            live = 0
+            pixels = 0
+    if window:
+        yield window
+
+
+def _is_ensemble(model: object) -> bool:
+    """Not `isinstance`: a checkpoint's copy of the class is another class."""
+    return getattr(getattr(model, "config", None), "model_type", None) == V3FusionConfig.model_type
+
+
+def _raising(results: Iterable[Result | RowError]) -> Iterator[Result]:
+    for number, result in enumerate(results):
+        if isinstance(result, RowError):
+            raise ValueError(f"Row {number}: {result}") from result.__cause__
+        yield result

@@ -9,33 +9,39 @@ from typing import Any
 
 import torch
 from jinja2 import TemplateError
+from PIL import Image
+from transformers import PreTrainedConfig, ProcessorMixin
 
+from ..processing.answer_text import THOUGHT_TAGS
 from ..processing.plain_text import PlainText
 from ..processing.prompts import bind_images
 from ..processing.questions import Question
-from ..processing.replies import THOUGHT_TAGS
 from ..processing.tile_budget import within_budget
 
 PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 # The variables by which chat templates turn thinking off.
 THINKING_SWITCH = re.compile(r"(?<![\w.'\"</])(enable_thinking|thinking(?= is defined| ?-?%}))")
-Turns = Sequence[tuple[str, Sequence[str | int]]]  # each role with its text and the positions of its images
+
+type ModelInputs = dict[str, Any]  # whatever a processor gives its model
+type Turns = Sequence[tuple[str, Sequence[str | int]]]  # each role with its text and the positions of its images
 
 
 @dataclass
 class Prompt:
-    """`tokens` are `(1, length)` each; `vision` is the rest of the processor's output; `key` names its content."""
+    """`tokens` are `(1, length)` each; `vision` is the rest of the processor's output; `key` names its content:
+    the limit on tiles, then each picture's hash.
+    """
 
     tokens: dict[str, torch.Tensor]
-    vision: dict[str, Any]
-    key: tuple[Any, ...]
+    vision: ModelInputs
+    key: tuple[int | str | None, ...]
 
     def __len__(self) -> int:
         return self.tokens["input_ids"].shape[1] if "input_ids" in self.tokens else 0
 
 
 class PromptEncoder:
-    def __init__(self, processor: Any, config: Any, resolution: str) -> None:
+    def __init__(self, processor: ProcessorMixin, config: PreTrainedConfig, resolution: str) -> None:
         self.processor = processor
         self.resolution = resolution
         self.tokenizer = processor.tokenizer
@@ -46,27 +52,33 @@ class PromptEncoder:
         self.image_token_id = getattr(config, "image_token_id", None)
         self.context = getattr(config.get_text_config(), "max_position_embeddings", None)
 
-    def encode(self, question: Question, text: str, max_tiles: int | None, opening: str = "") -> Prompt:
-        """`opening` starts the model's own turn."""
+    def encode(self, question: Question, text: str, max_tiles: int | None, answer_prefix: str = "") -> Prompt:
+        """`answer_prefix` starts the model's own turn."""
         turns = [("user", bind_images(text, len(question.pictures)))]
-        return self.encode_turns(turns, question.pictures, question.picture_keys, max_tiles, opening)
+        return self.encode_turns(turns, question.pictures, question.picture_keys, max_tiles, answer_prefix)
 
     def encode_turns(
-        self, turns: Turns, images: Sequence[Any], keys: Sequence[str], max_tiles: int | None, opening: str = ""
+        self,
+        turns: Turns,
+        images: Sequence[Image.Image],
+        keys: Sequence[str],
+        max_tiles: int | None,
+        answer_prefix: str = "",
     ) -> Prompt:
         """Tiles give way where the prompt would not fit the context."""
         order = [part for _, parts in turns for part in parts if isinstance(part, int)]
-        chat, pictures = self.chat(turns), [images[index] for index in order]
+        chat = self.chat(turns)
+        pictures = [images[index] for index in order]
         if getattr(self.processor, "chat_template", None):
-            inputs = self._process(chat + opening, pictures, max_tiles)
+            inputs = self._process(chat + answer_prefix, pictures, max_tiles)
         else:
-            inputs = self._process_untemplated(chat, opening, pictures, max_tiles)
+            inputs = self._process_untemplated(chat, answer_prefix, pictures, max_tiles)
         inputs.pop("labels", None)  # PaliGemma's processor adds them unasked
         tokens = {name: inputs.pop(name) for name in PER_TOKEN if name in inputs}
         prompt = Prompt(tokens, inputs, (max_tiles, *(keys[index] for index in order)))
         if self.context and len(prompt) >= self.context:
             if pictures and max_tiles != 1:
-                return self.encode_turns(turns, images, keys, max_tiles // 2 if max_tiles else 4, opening)
+                return self.encode_turns(turns, images, keys, max_tiles // 2 if max_tiles else 4, answer_prefix)
             raise ValueError(f"The prompt has {len(prompt):,} tokens; the model's context is {self.context:,}.")
         return prompt
 
@@ -91,17 +103,19 @@ class PromptEncoder:
         return blocks or [{"type": "text", "text": ""}]
 
     def chat(self, turns: Turns) -> str:
-        messages: list[Any] = [{"role": role, "content": self._blocks(parts)} for role, parts in turns]
-        if not (template := getattr(self.processor, "chat_template", None)):
-            return "\n".join("".join(block.get("text", "") for block in message["content"]) for message in messages)
-        at_once = dict.fromkeys(THINKING_SWITCH.findall(str(template)), False)
+        contents = [self._blocks(parts) for _, parts in turns]
+        template = getattr(self.processor, "chat_template", None)
+        if not template:
+            return "\n".join("".join(block.get("text", "") for block in content) for content in contents)
+        messages = [{"role": role, "content": content} for (role, _), content in zip(turns, contents, strict=True)]
+        thinking_off = dict.fromkeys(THINKING_SWITCH.findall(str(template)), False)
         try:
-            return self.processor.apply_chat_template(messages, add_generation_prompt=True, **at_once)
+            return self.processor.apply_chat_template(messages, add_generation_prompt=True, **thinking_off)
         except TemplateError as error:
             raise ValueError(f"The model's chat template refuses these messages: {error}") from error
 
-    def _process(self, chat: str, pictures: list[Any], max_tiles: int | None) -> dict[str, Any]:
-        arguments: dict[str, Any] = {}
+    def _process(self, chat: str, pictures: list[Image.Image], max_tiles: int | None) -> ModelInputs:
+        arguments: ModelInputs = {}
         if pictures:
             pictures, arguments = within_budget(self.processor.image_processor, pictures, max_tiles, self.resolution)
             arguments["images"] = [pictures]  # LLaVA-OneVision takes a flat list for one image a prompt
@@ -110,9 +124,9 @@ class PromptEncoder:
         return dict(self.processor(text=[chat], return_tensors="pt", **arguments))
 
     def _process_untemplated(
-        self, text: str, opening: str, pictures: list[Any], max_tiles: int | None
-    ) -> dict[str, Any]:
-        """Such a processor may end the prompt in a way of its own, so the opening's tokens are added after it."""
+        self, text: str, answer_prefix: str, pictures: list[Image.Image], max_tiles: int | None
+    ) -> ModelInputs:
+        """Such a processor may end the prompt in a way of its own, so the prefix's tokens are added after it."""
         inputs = None
         if not (pictures and hasattr(self.processor, "image_seq_length")):  # PaliGemma's would only warn
             with suppress(ValueError):  # some add the images' placeholders themselves, and some refuse to
@@ -120,13 +134,13 @@ class PromptEncoder:
         if inputs is None or (pictures and self._lacks_image_tokens(inputs)):
             placeholders = str(getattr(self.processor, "image_token", "")) * len(pictures)
             inputs = self._process(placeholders + text, pictures, max_tiles)
-        if opening:
-            ids = torch.tensor([self.tokenizer.encode(opening, add_special_tokens=False)])
+        if answer_prefix:
+            ids = torch.tensor([self.tokenizer.encode(answer_prefix, add_special_tokens=False)])
             # Type 1 is PaliGemma's for the answer, which its prompt does not see.
             ones = torch.ones_like(ids)
             tails = {"input_ids": ids, "attention_mask": ones, "token_type_ids": ones, "mm_token_type_ids": ones * 0}
             inputs |= {name: torch.cat([inputs[name], tail], dim=1) for name, tail in tails.items() if name in inputs}
         return inputs
 
-    def _lacks_image_tokens(self, inputs: dict[str, Any]) -> bool:
+    def _lacks_image_tokens(self, inputs: ModelInputs) -> bool:
         return self.image_token_id is not None and not (inputs["input_ids"] == self.image_token_id).any()

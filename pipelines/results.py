@@ -1,114 +1,119 @@
-"""From a head's verdict to the dict that users get."""
+"""From the cascade's prediction to the dict that users get."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NotRequired, TypedDict
 
-from ..configuration.configuration_v3fusion import Policy, Track
+from ..configuration.configuration_v3fusion import Policy, TaskConfig
 from ..modeling.heads import Ranking
-from ..processing.opinions import Opinion
-from ..processing.questions import Question
-from ..processing.replies import without_full_stop
+from ..processing.answer_text import without_full_stop
+from ..processing.member_outputs import MemberOutput
+from ..processing.questions import RowError
+from .cascade import Prediction
 
 CONFIDENCE_MARGIN = 1e-6
-UNVERIFIABLE = -1.0  # below any threshold
 
 
-@dataclass
-class Verdict:
-    """Row `row` of `ranking` is about `question`; `familiar` and `assurance` are as in `Judgement`.
+class MemberResult(TypedDict):
+    """With `answer_index` and `probabilities` for multiple choice, and otherwise `log_likelihood`."""
 
-    `opinions` leaves out the members that `failed`. There is no ranking if all did.
-    """
-
-    question: Question
-    opinions: dict[str, Opinion]
-    ranking: Ranking | None
-    row: int
-    familiar: bool = False
-    assurance: float = UNVERIFIABLE
-    failed: dict[str, Exception] = field(default_factory=dict)
+    answer: str | None
+    answer_index: NotRequired[int | None]
+    probabilities: NotRequired[list[float]]
+    log_likelihood: NotRequired[float | None]
 
 
-class TeamFailure(ValueError):
-    """No member could answer, through no fault of the question."""
+class Result(TypedDict):
+    """The answer to one question, as plain JSON values."""
 
-    is_outage = True  # to tell by, as a remote copy of this class is another class
-
-
-def failure_of(failed: Mapping[str, Exception]) -> ValueError:
-    """For a question that is left without an answer. A member refuses a question with a `ValueError`."""
-    reasons = " ".join(f"Member {name!r} failed: {reason_of(error)}." for name, error in failed.items())
-    refused = all(isinstance(error, ValueError) for error in failed.values())
-    failure = (ValueError if refused else TeamFailure)(reasons)
-    failure.__cause__ = next(iter(failed.values()))
-    return failure
-
-
-def reason_of(error: Exception) -> str:
-    text = " ".join(str(error).split()).removesuffix(".")[:400]
-    return text if text and isinstance(error, ValueError | OSError) else f"{type(error).__name__}: {text}"
+    answer: str | None
+    answer_index: int | None
+    score: float | None
+    uncertainty: float | None
+    verified: bool
+    members: dict[str, MemberResult]
+    failed: NotRequired[dict[str, str]]
+    probabilities: NotRequired[list[float]]
+    answer_set: NotRequired[list[str]]
 
 
-def calibrated(confidence: float, slope: float, intercept: float) -> float:
-    confidence = min(max(confidence, CONFIDENCE_MARGIN), 1 - CONFIDENCE_MARGIN)
-    return 0.5 + 0.5 * math.tanh((slope * math.log(confidence / (1 - confidence)) + intercept) / 2)
-
-
-def result_of(verdict: Verdict, track: Track, policy: Policy, coverage: float | None) -> dict[str, Any] | ValueError:
-    if verdict.ranking is None:
-        return failure_of(verdict.failed)
-    ranking, row, choices = verdict.ranking, verdict.row, verdict.question.choices
-    values, uncertainty = ranking.values[row].tolist(), ranking.uncertainty[row].item()
+def result_of(prediction: Prediction, task: TaskConfig, policy: Policy, coverage: float | None) -> Result | RowError:
+    fusion = prediction.fusion
+    if fusion is None:
+        return RowError.of_team(prediction.failed)
+    row = prediction.row
+    choices = prediction.question.choices
+    values = fusion.ranking.values[row].tolist()
     confidence = max(values)
-    index, supported = values.index(confidence), bool(ranking.supported[row]) and not verdict.failed
-    answer = ranking.texts[row][index] if ranking.texts is not None else (choices or ())[index]
-    if choices is None and track.best_member in verdict.opinions and not supported:
-        # The head cuts spans to the shape of the answers that it was fitted on, which may not be this one's.
-        answer = verdict.opinions[track.best_member or ""].text or answer
+    top = values.index(confidence)
+    uncertainty = fusion.ranking.uncertainty[row].item()
+    in_distribution = bool(fusion.in_distribution[row])
+    members = {name: _member_result(output, choices) for name, output in prediction.outputs.items()}
+    result = Result(
+        answer=None,
+        answer_index=None,
+        score=None,
+        uncertainty=uncertainty if len(members) > 1 else None,
+        verified=False,
+        members=members,
+    )
     if choices is None:
-        answer = without_full_stop(answer)
-    is_answered = choices is None or any(_pick(opinion) is not None for opinion in verdict.opinions.values())
-    is_calibrated = supported and is_answered and verdict.familiar
-    if track.rule == "uncertainty":
-        passes = track.uncertainty_threshold is not None and uncertainty <= track.uncertainty_threshold
-    else:
-        passes = policy.threshold is not None and verdict.assurance >= policy.threshold
-    result: dict[str, Any] = {
-        "answer": answer if is_answered else None,
-        "answer_index": index if choices is not None and is_answered else None,
-        "score": calibrated(confidence, *policy.calibration) if policy.calibration and is_calibrated else None,
-        "uncertainty": uncertainty if len(verdict.opinions) > 1 else None,
-        "verified": passes and is_calibrated,
-        "members": {name: _member_result(opinion, choices) for name, opinion in verdict.opinions.items()},
-    }
-    if verdict.failed:
-        result["failed"] = {name: reason_of(error) for name, error in verdict.failed.items()}
+        result["answer"] = _open_answer(prediction, fusion.ranking, top, task.best_member)
+    elif any(member["answer"] is not None for member in members.values()):
+        result["answer"] = choices[top]
+        result["answer_index"] = top
+    if in_distribution and result["answer"] is not None:
+        result["score"] = calibrated(confidence, *policy.calibration) if policy.calibration else None
+        result["verified"] = _is_verified(task, policy, uncertainty, fusion.verification_confidence[row].item())
+    if prediction.failed:
+        result["failed"] = {name: str(error) for name, error in prediction.failed.items()}
     if choices is not None:
         result["probabilities"] = values[: len(choices)]
-        if coverage is not None:
-            floor = set_floor(policy, coverage) if verdict.familiar else 0.0
-            result["answer_set"] = [choices[i] for i in verdict.question.offered if values[i] >= floor or i == index]
+    if choices is not None and coverage is not None:
+        floor = set_floor(policy, coverage) if in_distribution else 0.0
+        result["answer_set"] = [choices[i] for i in prediction.question.offered if values[i] >= floor or i == top]
     return result
 
 
-def _member_result(opinion: Opinion, choices: tuple[str, ...] | None) -> dict[str, Any]:
-    if choices is None or opinion.scores is None:
-        return {"answer": opinion.text, "log_likelihood": opinion.log_likelihood}
-    index = _pick(opinion)
-    answer = None if index is None else choices[index]
-    return {"answer": answer, "answer_index": index, "probabilities": opinion.scores.exp().tolist()}
-
-
-def _pick(opinion: Opinion) -> int | None:
-    """`None` where all options are alike to a member, as they are when its reply names none."""
-    scores = [] if opinion.scores is None else opinion.scores.tolist()
-    return scores.index(max(scores)) if len(set(scores) - {-math.inf}) > 1 or scores.count(0) == 1 else None
+def calibrated(confidence: float, slope: float, intercept: float) -> float:
+    """Platt scaling."""
+    confidence = min(max(confidence, CONFIDENCE_MARGIN), 1 - CONFIDENCE_MARGIN)
+    logit = slope * math.log(confidence / (1 - confidence)) + intercept
+    return 0.5 + 0.5 * math.tanh(logit / 2)
 
 
 def set_floor(policy: Policy, coverage: float) -> float:
-    if not (levels := sorted(level for level in policy.answer_sets if float(level) >= coverage)):
+    """The lowest probability that keeps an option in an answer set of at least that coverage."""
+    levels = sorted(level for level in policy.answer_sets if float(level) >= coverage)
+    if not levels:
         highest = max(policy.answer_sets, default="none")
         raise ValueError(f"No answer set with coverage {coverage} was calibrated; the highest is {highest}.")
     return policy.answer_sets[levels[0]]
+
+
+def _is_verified(task: TaskConfig, policy: Policy, uncertainty: float, confidence: float) -> bool:
+    if task.rule == "uncertainty":
+        return task.uncertainty_threshold is not None and uncertainty <= task.uncertainty_threshold
+    return policy.threshold is not None and confidence >= policy.threshold
+
+
+def _open_answer(prediction: Prediction, ranking: Ranking, top: int, best_member: str | None) -> str:
+    answer = (ranking.texts or [])[prediction.row][top]
+    is_supported = ranking.supported[prediction.row] and not prediction.failed
+    if not is_supported and best_member is not None and best_member in prediction.outputs:
+        # The head cuts spans to the shape of the answers that it was fitted on, which may not be this one's.
+        answer = prediction.outputs[best_member].text or answer
+    return without_full_stop(answer)
+
+
+def _member_result(output: MemberOutput, choices: tuple[str, ...] | None) -> MemberResult:
+    if choices is None or output.log_probs is None:
+        return MemberResult(answer=output.text, log_likelihood=output.log_likelihood)
+    index = _pick(output.log_probs.tolist())
+    answer = None if index is None else choices[index]
+    return MemberResult(answer=answer, answer_index=index, probabilities=output.log_probs.exp().tolist())
+
+
+def _pick(log_probs: list[float]) -> int | None:
+    """`None` where all options are alike to a member, as they are when its reply names none."""
+    tells_apart = len(set(log_probs) - {-math.inf}) > 1 or log_probs.count(0) == 1
+    return log_probs.index(max(log_probs)) if tells_apart else None

@@ -89,6 +89,6 @@ def read_response(response: str) -> Reading:
 
 
 def answers_to_rate(own: str, responses: Sequence[str]) -> list[str]:
-    """The short responses that differ from a member's own, which are worth its opinion."""
+    """The short responses that differ from a member's own, which are worth its output."""
     form = normalize_answer(own)
     return sorted({r for r in responses if 0 < len(r) <= MAX_RATED_CHARACTERS and normalize_answer(r) != form})

@@ -13,9 +13,10 @@ from transformers.image_utils import PILImageResampling, SizeDict
 from transformers.processing_utils import ImagesKwargs
 from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-from ..configuration.self_contained import SelfContained
+from ..configuration.remote_code import SelfContained
 from .pictures import open_picture
-from .tiling import aspect_ratio_grid, count_tiles, cut_tiles, enlarged_side, longest_edge_grid, share_budget
+from .tile_budget import enlarged_side, longest_edge_grid
+from .tiling import aspect_ratio_grid, count_tiles, cut_tiles, share_budget
 
 
 class LeoImagesKwargs(ImagesKwargs, total=False):  # type: ignore[call-arg]

@@ -11,6 +11,8 @@ import numpy as np
 from PIL import Image, ImageOps
 from transformers.image_transforms import to_pil_image
 
+type ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Mapping[str, str | bytes | None]
+
 MAX_PIXELS = 120_000_000
 MAX_DOWNLOAD_BYTES = 256 * 2**20
 DOWNLOAD_TIMEOUT_SECONDS = 30

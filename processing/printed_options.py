@@ -2,7 +2,8 @@
 
 import re
 import string
-from typing import Any
+
+from .questions import Row
 
 _OPTION_LINE = re.compile(r"\(?([A-Z])[.)] +(.+)")
 _LETTER_REQUEST = re.compile(r"Answer with the (?:option(?:'s)? )?letter[^\n]{0,60}\Z")
@@ -10,12 +11,12 @@ _LETTER_REQUEST = re.compile(r"Answer with the (?:option(?:'s)? )?letter[^\n]{0,
 _BREVITY_REQUEST = re.compile(r"\nAnswer the question (?:using|with) a single word(?: or phrase)?\.\s*\Z")
 
 
-def question_in(prompt: str) -> dict[str, Any]:
+def question_in(prompt: str) -> Row:
     """Multiple choice where the prompt ends in lettered options, and otherwise an open question."""
     return split_options(prompt) or {"question": _BREVITY_REQUEST.sub("", prompt).rstrip(), "hint": "", "choices": None}
 
 
-def split_options(prompt: str) -> dict[str, Any] | None:
+def split_options(prompt: str) -> Row | None:
     """The `question`, `hint` and `choices`; `None` unless the last lines are options lettered from A."""
     lines = _LETTER_REQUEST.sub("", prompt.rstrip()).rstrip().split("\n")
     options: list[re.Match[str]] = []

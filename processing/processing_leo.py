@@ -8,7 +8,7 @@ from typing import Any
 from transformers import BatchFeature, ProcessorMixin
 from transformers.processing_utils import MultiModalData
 
-from ..configuration.self_contained import SelfContained
+from ..configuration.remote_code import SelfContained
 from .assistant_turns import PIECES_TEMPLATE, split_at_answers
 from .chat_messages import prepare_messages
 from .image_processing_leo import flatten_images, is_image_list

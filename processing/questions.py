@@ -1,49 +1,97 @@
-"""One question, checked once at the edge, in the form that members are asked."""
+"""A row of data, the question that it asks, and the error that stands for a row without a result."""
 
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from PIL import Image
 
-from .pictures import open_pictures, pixel_digest
+from ..configuration.configuration_v3fusion import Kind
+from .pictures import ImageSource, open_pictures, pixel_digest
 
 MAX_CHOICES = 100
 MAX_IMAGES = 256
 MAX_CHARACTERS = 100_000
 
 
+class Row(TypedDict, total=False):
+    """A question as plain values. Its other keys are the data's other columns, such as members' recorded outputs.
+
+    `read_questions` fills in every key from `id` to `problem`. A caller's own dict needs only an image and a question.
+    """
+
+    id: str | int
+    images: Sequence[ImageSource]
+    question: str
+    hint: str
+    choices: list[str] | None
+    answer_index: int | None
+    answers: list[str]
+    answer_scores: list[float] | None
+    category: str | None
+    group_id: str | None
+    image_id: str | None
+    problem: str | None
+    image: ImageSource
+
+
+def right_option(row: Row) -> str | None:
+    """Its text; `None` unless the row is labelled multiple choice."""
+    choices = row.get("choices")
+    index = row.get("answer_index")
+    return choices[index] if choices and index is not None else None
+
+
+def cells(row: Row) -> dict[str, Any]:
+    """The same row, for the columns whose names are known only as the program runs."""
+    return cast("dict[str, Any]", row)
+
+
 @dataclass(eq=False)
 class Question:
-    """`choices` is `None` for an open question. `row` is the row it came from, with any recorded outputs."""
+    """One question, checked once at the edge, in the form that members are asked.
+
+    Attributes:
+        text: The question's words.
+        images: As they were given. `pictures` has them decoded.
+        choices: The options; `None` for an open question.
+        hint: Context for the question.
+        row: The row that it came from, with any label and recorded outputs.
+
+    Example:
+        >>> Question("Which colour?", ("car.jpg",), ("red", "", "blue")).options
+        ['red', 'blue']
+    """
 
     text: str
-    images: tuple[Any, ...] = ()
+    images: tuple[ImageSource, ...] = ()
     choices: tuple[str, ...] | None = None
     hint: str = ""
-    row: Mapping[str, Any] = field(default_factory=dict)
+    row: Row = field(default_factory=Row)
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Question:
+    def from_row(cls, row: Row) -> Question:
         if not isinstance(row, Mapping):
             raise ValueError(f"A question is a dict with `image` and `question`, not {type(row).__name__}.")
-        if row.get("problem") and "answer_scores" in row:  # the data reader's verdict, not a user's own column
+        if row.get("problem") and "answer_scores" in row:  # the data reader's finding, not a user's own column
             raise ValueError(row["problem"])
-        text, hint, choices = row.get("question") or "", row.get("hint") or "", row.get("choices")
+        text = row.get("question") or ""
+        hint = row.get("hint") or ""
         if not isinstance(text, str) or not isinstance(hint, str):
             raise ValueError("The question and its hint must be text.")
-        images = row.get("images") if row.get("image") is None else row["image"]
-        images = images if isinstance(images, list | tuple) else [] if images is None else [images]
-        question = cls(text, tuple(images), _checked_choices(choices), hint, row)
+        choices = _checked_choices(row.get("choices"))
+        images = _images_of(row)
         if len(images) > MAX_IMAGES:
             raise ValueError(f"The question has {len(images)} images; the limit is {MAX_IMAGES}.")
-        if (size := len(text) + len(hint) + sum(map(len, question.choices or ()))) > MAX_CHARACTERS:
+        size = len(text) + len(hint) + sum(map(len, choices or ()))
+        if size > MAX_CHARACTERS:
             raise ValueError(f"The question has {size:,} characters; the limit is {MAX_CHARACTERS:,}.")
-        return question
+        return cls(text, images, choices, hint, row)
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Kind:
         return "open" if self.choices is None else "choice"
 
     @cached_property
@@ -55,7 +103,8 @@ class Question:
     @property
     def options(self) -> list[str]:
         """The texts at those positions."""
-        return [(self.choices or ())[position] for position in self.offered]
+        choices = self.choices or ()
+        return [choices[position] for position in self.offered]
 
     def first_like(self, position: int) -> int:
         """Options with the same text are one option, which stands where the first of them does."""
@@ -77,14 +126,77 @@ class Question:
         return [pixel_digest(picture) for picture in self.pictures]
 
 
-def _checked_choices(choices: Any) -> tuple[str, ...] | None:
-    if isinstance(choices, str | bytes | Mapping) or not (choices is None or hasattr(choices, "__len__")):
+def _images_of(row: Row) -> tuple[ImageSource, ...]:
+    """Either key may hold one image or several."""
+    images = row.get("images") if row.get("image") is None else row["image"]
+    if images is None:
+        return ()
+    return tuple(images) if isinstance(images, list | tuple) else (images,)
+
+
+def _checked_choices(choices: Sequence[object] | None) -> tuple[str, ...] | None:
+    if choices is None:
+        return None
+    if isinstance(choices, str | bytes | Mapping) or not hasattr(choices, "__len__"):
         raise ValueError(f"`choices` must be a list of options, not {type(choices).__name__}.")
-    if choices is None or len(choices) == 0:
+    if len(choices) == 0:
         return None
     if len(choices) > MAX_CHOICES:
         raise ValueError(f"The question has {len(choices)} choices; the limit is {MAX_CHOICES}.")
     texts = tuple("" if choice is None else str(choice) for choice in choices)
-    if len(offered := [text for text in dict.fromkeys(texts) if text.strip()]) < 2:
+    offered = [text for text in dict.fromkeys(texts) if text.strip()]
+    if len(offered) < 2:
         raise ValueError(f"A multiple-choice question needs at least two choices; this one has {offered}.")
     return texts
+
+
+class RowError(ValueError):
+    """Why a row has no result. In every batch it takes that row's place, so that the other rows go on.
+
+    Attributes:
+        is_outage: Whether a member or its server is at fault, and not the row.
+    """
+
+    def __init__(self, message: str, cause: BaseException | None = None, is_outage: bool = False) -> None:
+        super().__init__(message)
+        self.__cause__ = cause
+        self.is_outage = is_outage
+
+    @classmethod
+    def of_row(cls, error: ValueError) -> RowError:
+        return error if isinstance(error, RowError) else cls(str(error), error.__cause__)
+
+    @classmethod
+    def of_member(cls, error: Exception) -> RowError:
+        """A member refuses a question with a `ValueError`. Anything else is its own failure."""
+        traceback.clear_frames(error.__traceback__)  # they hold the tensors of the attempt
+        reason = " ".join(str(error).split()).removesuffix(".")[:400]
+        if not reason or not isinstance(error, ValueError | OSError):
+            reason = f"{type(error).__name__}: {reason}"
+        return cls(reason, error, is_outage=not isinstance(error, ValueError))
+
+    @classmethod
+    def of_team(cls, failed: Mapping[str, RowError]) -> RowError:
+        """For a question on which every one of these members failed."""
+        reasons = " ".join(f"Member {name!r} failed: {error}." for name, error in failed.items())
+        errors = list(failed.values())
+        return cls(reasons, errors[0].__cause__, is_outage=any(error.is_outage for error in errors))
+
+
+def each_or_error[T](
+    work: Callable[[list[Question]], Sequence[T | RowError]], batch: Sequence[Question | RowError]
+) -> list[T | RowError]:
+    """Do `work` on a batch's questions. Where it raises a `ValueError`, halving finds the questions at fault."""
+    questions = [item for item in batch if not isinstance(item, RowError)]
+    results: Sequence[T | RowError]
+    try:
+        results = work(questions) if questions else []
+    except ValueError as error:
+        traceback.clear_frames(error.__traceback__)
+        half = len(questions) // 2
+        if half:
+            results = each_or_error(work, questions[:half]) + each_or_error(work, questions[half:])
+        else:
+            results = [RowError.of_row(error)]
+    remaining = iter(results)
+    return [item if isinstance(item, RowError) else next(remaining) for item in batch]

@@ -7,8 +7,8 @@ from typing import Any
 from PIL import Image
 from transformers.image_processing_utils import select_best_resolution
 
-from .tiling import enlarged_side, longest_edge_grid
-
+# SmolVLM reads small print better when a picture is enlarged: half this factor loses on charts (docs/benchmarks.md).
+ENLARGEMENT = 3
 NOMINAL_TILE = 448  # what a "tile" means for processors that take an image at its own resolution
 MAX_ASPECT = 32  # some processors refuse slivers, or take a side of 1 or 3 pixels for the channel axis
 MIN_SIDE = 8
@@ -16,12 +16,25 @@ MIN_SIDE = 8
 TILE_SETTINGS = {"max_tiles": "min_tiles", "max_patches": "min_patches", "dynamic_hd": None}
 
 
+def longest_edge_grid(height: int, width: int, side: int, max_tiles: int | None) -> tuple[int, int]:
+    """SmolVLM's (rows, columns): `side` tiles along the longer edge, or as many as `max_tiles` allows."""
+    across = math.ceil(side * min(height, width) / max(height, width))
+    if side > 1 and max_tiles is not None and side * across > max_tiles:
+        return longest_edge_grid(height, width, side - 1, max_tiles)
+    return (side, across) if height > width else (across, side)
+
+
+def enlarged_side(longest: int, tile_size: int, max_side: int) -> int:
+    """How many tiles SmolVLM gets along an edge of `longest` pixels."""
+    return min(max_side, math.ceil(ENLARGEMENT * longest / tile_size))
+
+
 def within_budget(
     image_processor: Any, pictures: Sequence[Image.Image], max_tiles: int | None, resolution: str = "auto"
 ) -> tuple[list[Image.Image], dict[str, Any]]:
     """Pictures and processor arguments that give each picture at most `max_tiles` tiles, besides a thumbnail.
 
-    `resolution` is as in `MemberSpec`.
+    `resolution` is as in `MemberConfig`.
     """
     pictures = [not_a_sliver(picture) for picture in pictures]
     if getattr(image_processor, "do_image_splitting", False) and hasattr(image_processor, "max_image_size"):

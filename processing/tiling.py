@@ -1,32 +1,15 @@
 """LEO's dynamic high resolution: how many tiles an image gets, and how they are written into a prompt."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from transformers.models.got_ocr2.image_processing_got_ocr2 import get_optimal_tiled_canvas
-
-# SmolVLM reads small print better when a picture is enlarged: half this factor loses on charts (docs/benchmarks.md).
-ENLARGEMENT = 3
 
 
 def aspect_ratio_grid(height: int, width: int, tile_size: int, max_tiles: int) -> tuple[int, int]:
     """InternVL's (rows, columns), and the paper's: those closest to the image's aspect ratio."""
     columns, rows = get_optimal_tiled_canvas((height, width), (tile_size, tile_size), 1, max_tiles)
     return rows, columns
-
-
-def longest_edge_grid(height: int, width: int, side: int, max_tiles: int | None) -> tuple[int, int]:
-    """SmolVLM's (rows, columns): `side` tiles along the longer edge, or as many as `max_tiles` allows."""
-    across = math.ceil(side * min(height, width) / max(height, width))
-    if side > 1 and max_tiles is not None and side * across > max_tiles:
-        return longest_edge_grid(height, width, side - 1, max_tiles)
-    return (side, across) if height > width else (across, side)
-
-
-def enlarged_side(longest: int, tile_size: int, max_side: int) -> int:
-    """How many tiles SmolVLM gets along an edge of `longest` pixels."""
-    return min(max_side, math.ceil(ENLARGEMENT * longest / tile_size))
 
 
 def count_tiles(rows: int, columns: int) -> int:

@@ -6,11 +6,10 @@ import torch
 from splits import in_smolvlms_words
 
 from leofusion import LeoProcessor, Question
-from leofusion.configuration.member_spec import MemberSpec
+from leofusion.configuration.configuration_v3fusion import MemberConfig
 from leofusion.evaluation.metrics import relaxed_accuracy
-from leofusion.pipelines.image_cache import ImageCache
-from leofusion.pipelines.runtime import Runtime
-from leofusion.pipelines.vlm_member import VlmMember
+from leofusion.pipelines.member_vlm import VlmMember
+from leofusion.pipelines.members import ImageCache, Runtime
 from leofusion.training.batches import Collator
 from leofusion.training.conversations import conversation_of
 from leofusion.training.frozen_towers import FrozenTowers
@@ -44,11 +43,9 @@ class Scored:
             (image,) = self.encode(conversation_of(row)).images
             tokens = self.model.fuse_features(self.towers.features(image))
             encoded.put((1, *question.picture_keys), {"pooler_output": tokens})
-        spec = MemberSpec("leo", opening=" Answer:", choice_tiles=1, open_tiles=1, max_new_tokens=16)
-        member = VlmMember(spec, self.model, self.processor, encoded, Runtime())
+        config = MemberConfig("leo", answer_prefix=" Answer:", choice_tiles=1, open_tiles=1, max_new_tokens=16)
+        member = VlmMember(config, self.model, self.processor, encoded, Runtime())
         if rows[0]["choices"]:
-            picks = [int(torch.as_tensor(opinion.scores).argmax()) for opinion in member.score_choices(questions)]
+            picks = [int(torch.as_tensor(output.log_probs).argmax()) for output in member.score_choices(questions)]
             return [float(pick == row["answer_index"]) for pick, row in zip(picks, rows, strict=True)]
-        return [
-            relaxed_accuracy(opinion.text, row) for opinion, row in zip(member.answer(questions), rows, strict=True)
-        ]
+        return [relaxed_accuracy(output.text, row) for output, row in zip(member.answer(questions), rows, strict=True)]

@@ -9,10 +9,10 @@ from plain import PlainMember
 from timing import in_turns, print_row, timed
 
 from leofusion import read_questions
-from leofusion.ensemble.asking import load_pipeline
-from leofusion.ensemble.fingerprints import is_fitted
+from leofusion.data.row_fingerprints import is_fitted
 from leofusion.evaluation.metrics import relaxed_accuracy
-from leofusion.pipelines.local_loading import best_dtype
+from leofusion.inference.asking import load_pipeline
+from leofusion.pipelines.members import best_dtype
 from leofusion.processing.answer_text import parse_choice
 
 SETS = {"choice": "scienceqa", "open": "chartqa"}
@@ -36,7 +36,7 @@ def unseen_rows(data, kind: str, vqa, count: int, seed: int = 0) -> list[dict]:
     return list(rows.values())
 
 
-def credit(text: str, row: dict) -> float:
+def score(text: str, row: dict) -> float:
     return parse_choice(text, row["choices"]) == row["answer_index"] if row["choices"] else relaxed_accuracy(text, row)
 
 
@@ -50,11 +50,11 @@ def voted(members, batch_size: int):
 def against_loops(arguments) -> None:
     vqa, device = load_pipeline(arguments.model, device=arguments.device), arguments.device
     for kind in arguments.kinds:
-        rows, track = unseen_rows(arguments.data, kind, vqa, arguments.rows + 2), vqa.tracks[kind]
+        rows, task = unseen_rows(arguments.data, kind, vqa, arguments.rows + 2), vqa.tasks[kind]
         warm_up, rows = rows[:2], rows[2:]
         vqa(warm_up, cascade=False)
-        specs = [vqa.seats[name].spec for name in sorted(track.team, key=lambda name: name != track.best_member)]
-        team = [PlainMember(spec, best_dtype(torch.device(device)), device) for spec in specs]
+        configs = [vqa.slots[name].config for name in sorted(task.team, key=lambda name: name != task.best_member)]
+        team = [PlainMember(config, best_dtype(torch.device(device)), device) for config in configs]
         for member in team:
             member.generate(warm_up[:1], 1)
         trials = {size: timed(lambda: team[0].generate(rows[:8], size))[0] for size in (1, 4, 8)}  # noqa: B023
@@ -68,13 +68,13 @@ def against_loops(arguments) -> None:
         turns = [rows[start : start + TURN] for start in range(0, len(rows), TURN)]
         seconds, said = in_turns(rivals, turns)
         # The slowest rival gets the first turn alone.
-        slow = voted([PlainMember(spec, torch.float32, device) for spec in specs], 1)
+        slow = voted([PlainMember(config, torch.float32, device) for config in configs], 1)
         name = "Every member, float32, a row at a time"
         seconds[name], said[name] = zip(timed(lambda: slow(turns[0])))  # noqa: B023
         print_row(f"{len(rows)} rows", "Seconds a row", "Times ours", "Right", "Of")
         for name, times in seconds.items():
             texts, ours = list(chain(*said[name])), sum(seconds["The pipeline"][: len(times)])
-            right = sum(map(credit, texts, rows, strict=True))
+            right = sum(map(score, texts, rows, strict=True))
             print_row(name, sum(times) / len(texts), sum(times) / ours, int(right), len(texts))
 
 
@@ -137,7 +137,7 @@ def overhead(arguments) -> None:
 
         return call
 
-    for member in (seat.member for seat in vqa.seats.values()):
+    for member in (slot.member for slot in vqa.slots.values()):
         for name in ("score_choices", "answer", "rate"):
             setattr(member, name, counted(getattr(member, name)))
     print_row("Overhead", "Percent of the members' time, in one call", "A row a call")

@@ -8,16 +8,16 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from answers import credit, unseen_rows
+from answers import score, unseen_rows
 from commands import MEMBER
 from huggingface_hub.utils import httpx
 from timing import in_turns, print_row
 from transformers import AutoModelForImageTextToText
 
 from leofusion import V3FusionPipeline
-from leofusion.ensemble.asking import load_pipeline
+from leofusion.inference.asking import load_pipeline
 
-LOCAL = {"model": MEMBER, "opening": " Answer:", "choice_tiles": 1}
+LOCAL = {"model": MEMBER, "answer_prefix": " Answer:", "choice_tiles": 1}
 PORT = 8931
 
 
@@ -46,7 +46,7 @@ def llama_cpp(arguments) -> None:
         print_row(
             name,
             median(times[1:]),
-            sum(map(credit, (result["answer"] for result in chain(*said[name])), rows, strict=True)),
+            sum(map(score, (result["answer"] for result in chain(*said[name])), rows, strict=True)),
         )
 
 
@@ -74,7 +74,7 @@ def openvino(arguments) -> None:
     import openvino as ov
 
     exact = AutoModelForImageTextToText.from_pretrained(MEMBER, dtype=torch.float32)
-    member = V3FusionPipeline(members=[LOCAL], device="cpu").seats[MEMBER].member
+    member = V3FusionPipeline(members=[LOCAL], device="cpu").slots[MEMBER].member
     pixels = member.prompts.processor.image_processor(
         str(arguments.image), do_image_splitting=False, return_tensors="pt"
     )

@@ -6,14 +6,14 @@ import tempfile
 from pathlib import Path
 
 import datasets
-from answers import credit, unseen_rows
+from answers import score, unseen_rows
 from commands import BIN, MEMBER, process
 from huggingface_hub import hf_hub_download
 from timing import in_turns, print_row
 from transformers import AutoProcessor
 
 from leofusion import Question
-from leofusion.ensemble.asking import load_pipeline
+from leofusion.inference.asking import load_pipeline
 
 TASK = """
 task: local
@@ -88,7 +88,7 @@ def against_lmms_eval(arguments) -> None:
         for name, (output,) in printed.items():
             right = ""
             if name.startswith("lmms"):
-                right = sum(map(credit, json.loads(output.splitlines()[-1]), rows, strict=True))
+                right = sum(map(score, json.loads(output.splitlines()[-1]), rows, strict=True))
             elif output:
                 right = round(json.loads(output)["score"]["value"] * count)
             print_row(count, name, seconds[name][0], best / seconds[name][0], right)

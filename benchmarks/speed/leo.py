@@ -12,7 +12,7 @@ from transformers import AutoModel, InternVLVisionConfig, LlamaConfig, SamVision
 
 from leofusion import LeoConfig
 from leofusion.modeling.towers import adapt_tiles, patch_grid, pixel_unshuffle
-from leofusion.pipelines.local_loading import best_dtype
+from leofusion.pipelines.members import best_dtype
 
 TEXT_TOKENS, NEW_TOKENS = 32, 48
 

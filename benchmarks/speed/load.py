@@ -17,8 +17,8 @@ from huggingface_hub.utils import httpx
 from timing import print_row, timed
 
 from leofusion import Question, predict, read_questions
-from leofusion.ensemble.asking import load_pipeline
-from leofusion.pipelines.endpoint_member import data_url
+from leofusion.inference.asking import load_pipeline
+from leofusion.pipelines.member_endpoint import data_url
 
 CLIENTS, PORT, BATCH_ROWS = 32, 8932, 48
 URL = f"http://127.0.0.1:{PORT}"
@@ -105,7 +105,7 @@ def under_load(arguments) -> None:
         or result["answer"] != rows[row]["choices"][result["answer_index"]]
         for _, row, result in answered
     )
-    first = vqa.tracks["choice"].team[0]
+    first = vqa.tasks["choice"].team[0]
     gaps = [
         max(
             abs(a - b)

@@ -6,28 +6,28 @@ import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from leofusion import Question
-from leofusion.configuration.member_spec import MemberSpec
+from leofusion.configuration.configuration_v3fusion import MemberConfig
 from leofusion.processing.prompts import prompt_text
 from leofusion.processing.tile_budget import within_budget
 
 
 class PlainMember:
-    def __init__(self, spec: MemberSpec, dtype: torch.dtype, device: str) -> None:
-        source = {"pretrained_model_name_or_path": spec.model, "revision": spec.revision}
-        self.spec = spec
+    def __init__(self, config: MemberConfig, dtype: torch.dtype, device: str) -> None:
+        source = {"pretrained_model_name_or_path": config.model, "revision": config.revision}
+        self.config = config
         self.model = AutoModelForImageTextToText.from_pretrained(**source, dtype=dtype, device_map=device)
         self.processor = AutoProcessor.from_pretrained(**source, padding_side="left")
 
-    def inputs(self, rows: Sequence[dict], opening: str = ""):
+    def inputs(self, rows: Sequence[dict], answer_prefix: str = ""):
         questions = [Question.from_row(row) for row in rows]
         chats = [
             [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt_text(question)}]}]
             for question in questions
         ]
-        texts = [text + opening for text in self.processor.apply_chat_template(chats, add_generation_prompt=True)]
-        tiles = getattr(self.spec, f"{questions[0].kind}_tiles")
+        texts = [text + answer_prefix for text in self.processor.apply_chat_template(chats, add_generation_prompt=True)]
+        tiles = getattr(self.config, f"{questions[0].kind}_tiles")
         _, sizing = within_budget(
-            self.processor.image_processor, [q.pictures[0] for q in questions], tiles, self.spec.resolution
+            self.processor.image_processor, [q.pictures[0] for q in questions], tiles, self.config.resolution
         )
         inputs = self.processor(
             text=texts, images=[q.pictures for q in questions], padding=True, return_tensors="pt", **sizing
@@ -39,7 +39,7 @@ class PlainMember:
         order, texts = sorted(range(len(rows)), key=lambda i: len(prompt_text(Question.from_row(rows[i])))), {}
         for batch in (order[start : start + batch_size] for start in range(0, len(rows), batch_size)):
             inputs = self.inputs([rows[i] for i in batch])
-            length = 8 if rows[0]["choices"] else self.spec.max_new_tokens
+            length = 8 if rows[0]["choices"] else self.config.max_new_tokens
             tokens = self.model.generate(**inputs, max_new_tokens=length, do_sample=False)
             replies = self.processor.batch_decode(tokens[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
             texts.update(zip(batch, map(str.strip, replies), strict=True))
@@ -47,8 +47,9 @@ class PlainMember:
 
     @torch.no_grad()
     def letters(self, rows: Sequence[dict]) -> list[str]:
-        """One forward pass a row, read after the member's opening."""
+        """One forward pass a row, read after the member's answer_prefix."""
         outputs = (
-            self.model(**self.inputs([row], self.spec.opening), logits_to_keep=1, use_cache=False) for row in rows
+            self.model(**self.inputs([row], self.config.answer_prefix), logits_to_keep=1, use_cache=False)
+            for row in rows
         )
         return [self.processor.decode(output.logits[0, -1].argmax()).strip() for output in outputs]

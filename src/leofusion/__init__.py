@@ -9,7 +9,7 @@ from .modeling.modeling_leo import LeoForConditionalGeneration
 from .modeling.modeling_v3fusion import V3FusionModel
 from .pipelines.members import Member
 from .pipelines.pipeline_v3fusion import V3FusionPipeline
-from .processing.opinions import Opinion
+from .processing.member_outputs import MemberOutput
 from .processing.processing_leo import LeoProcessor
 from .processing.questions import Question
 from .registration_leo import register_leo
@@ -18,12 +18,12 @@ from .registration_v3fusion import register_v3fusion
 if TYPE_CHECKING:
     from .composition import compose
     from .data import read_questions
-    from .ensemble.asking import ask
-    from .ensemble.fitting import fit
-    from .ensemble.predicting import predict
-    from .ensemble.recalibrating import recalibrate
-    from .ensemble.recording import record
-    from .evaluation.evaluating import evaluate
+    from .fitting.fit import fit
+    from .fitting.recalibrate import recalibrate
+    from .inference.asking import ask
+    from .inference.evaluating import evaluate
+    from .inference.predicting import predict
+    from .inference.recording import record
     from .serving import serve
     from .training import merge, train
 
@@ -32,7 +32,7 @@ __all__ = [
     "LeoForConditionalGeneration",
     "LeoProcessor",
     "Member",
-    "Opinion",
+    "MemberOutput",
     "Question",
     "V3FusionConfig",
     "V3FusionModel",
@@ -52,15 +52,15 @@ __all__ = [
 
 # Imported when first used, so that answering a question does not wait for the libraries that fitting needs.
 _LAZY = {
-    "ask": ".ensemble.asking",
+    "ask": ".inference.asking",
     "compose": ".composition",
-    "evaluate": ".evaluation.evaluating",
-    "fit": ".ensemble.fitting",
+    "evaluate": ".inference.evaluating",
+    "fit": ".fitting.fit",
     "merge": ".training",
-    "predict": ".ensemble.predicting",
+    "predict": ".inference.predicting",
     "read_questions": ".data",
-    "recalibrate": ".ensemble.recalibrating",
-    "record": ".ensemble.recording",
+    "recalibrate": ".fitting.recalibrate",
+    "record": ".inference.recording",
     "serve": ".serving",
     "train": ".training",
 }

@@ -6,4 +6,4 @@ from typing import Any
 def manifest() -> Any:
     from lmms_eval.models.registry_v2 import ModelManifest
 
-    return ModelManifest("leofusion", simple_class_path="leofusion.evaluation.harness_model.HarnessModel")
+    return ModelManifest("leofusion", simple_class_path="leofusion.inference.harness_model.HarnessModel")

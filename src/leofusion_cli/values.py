@@ -30,7 +30,7 @@ def binding(text: str) -> tuple[str, dict[str, Any]]:
 def _with_settings(text: str) -> tuple[str, dict[str, Any]]:
     head, *pairs = re.split(r",(?=[a-z_]+=)", text)
     settings: dict[str, Any] = dict(pair.split("=", 1) for pair in pairs)
-    for name in settings.keys() - {"name", "model", "revision", "opening", "endpoint", "api_key_env", "version"}:
+    for name in settings.keys() - {"name", "model", "revision", "answer_prefix", "endpoint", "api_key_env", "version"}:
         with suppress(ValueError):
             settings[name] = float(settings[name]) if "." in settings[name] else int(settings[name])
     return head, settings

@@ -9,7 +9,7 @@ from PIL import Image
 from transformers import pipeline
 
 from leofusion import V3FusionPipeline, predict, read_questions, record
-from leofusion.ensemble.record_files import recorded_specs
+from leofusion.records.record_files import recorded_members
 from tests.support.tiny_leo import encode, load, picture, user
 from tests.support.watched_member import Watched, questions
 
@@ -63,9 +63,9 @@ def test_stored_records_replay_and_stored_runs_go_on(folder, tmp_path):
 def test_format_1_keeps_the_resolution_that_it_had(tmp_path):
     folder = Path(__file__).with_name("v1")
     pipeline("v3fusion-vqa", model=str(folder)).save_pretrained(tmp_path)
-    specs = pipeline("v3fusion-vqa", model=str(tmp_path)).model.config.member_specs
-    specs += recorded_specs(read_questions(folder / "records"))
-    assert {(spec.resolution, spec.scoring) for spec in specs} == {("native", "letters")}
+    configs = pipeline("v3fusion-vqa", model=str(tmp_path)).model.config.member_configs
+    configs += recorded_members(read_questions(folder / "records"))
+    assert {(config.resolution, config.scoring) for config in configs} == {("native", "letters")}
     assert load(folder / "leo")[1].image_processor.tiling == "native"
 
 

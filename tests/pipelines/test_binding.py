@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from leofusion import V3FusionPipeline, evaluate, fit, predict, recalibrate, record
-from leofusion.ensemble.asking import load_pipeline
-from leofusion.ensemble.assembling import assemble
-from leofusion.ensemble.recipes import Settings
+from leofusion.fitting.building import build_ensemble
+from leofusion.fitting.recipe import FitSettings
+from leofusion.inference.asking import load_pipeline
 from leofusion.pipelines.member_fingerprints import object_fingerprint
 from tests.support.servers import completion, mock
-from tests.support.synthetic_records import choice_rows, fitted, pool_of
+from tests.support.synthetic_records import choice_rows, fitted, record_set_of
 from tests.support.tiny_leo import tiny_leo, tiny_smolvlm
 
 
@@ -74,9 +74,9 @@ def test_records_of_another_member_are_not_verified(folder, tmp_path):
 def local(tmp_path):
     """An ensemble whose one member is a folder."""
     weights = shutil.copytree(tiny_smolvlm(), tmp_path / "weights")
-    (seat,) = V3FusionPipeline(members={"ace": str(weights)}).seats.values()
-    pool = pool_of(choice_rows(400, skills={"ace": 4.0}))
-    assemble({"choice": pool}, [seat.spec], "default", Settings())[0].save_pretrained(tmp_path / "ensemble")
+    (slot,) = V3FusionPipeline(members={"ace": str(weights)}).slots.values()
+    pool = record_set_of(choice_rows(400, skills={"ace": 4.0}))
+    build_ensemble({"choice": pool}, [slot.config], "default", FitSettings())[0].save_pretrained(tmp_path / "ensemble")
     return tmp_path / "ensemble"
 
 

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from leofusion import V3FusionPipeline
-from leofusion.pipelines.endpoint import Endpoint
+from leofusion.pipelines.endpoint_client import Endpoint
 from tests.support.servers import completion, mock
 from tests.support.tiny_leo import picture
 

@@ -40,7 +40,8 @@ def both_kinds(count, seed):
     return [row for pair in pairs for row in pair]
 
 
-def test_pushed_ensembles_load_save_and_load_where_leofusion_is_not_installed(hub, tmp_path):
+def test_pushed_ensembles_load_save_and_load_where_leofusion_is_not_installed(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("LEOFUSION_ACCELERATION", "0")  # as it is there, so that live scores agree to the bit
     upload(FAMILIES["smolvlm"](), "me/member")
     unfitted = pipeline("v3fusion-vqa", members=["me/member"])
     live = unfitted([{"image": PICTURE, "question": "what is it", "choices": ["a", "b"]}])

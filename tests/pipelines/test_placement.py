@@ -2,16 +2,14 @@
 
 import json
 import pickle
-import shutil
 import threading
 import weakref
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForImageTextToText
 
 from leofusion import Question, V3FusionPipeline, predict, record
-from leofusion.ensemble.asking import load_pipeline
+from leofusion.inference.asking import load_pipeline
 from tests.support.synthetic_records import (
     Scripted,
     as_live,
@@ -21,8 +19,8 @@ from tests.support.synthetic_records import (
     open_rows,
     with_live_members,
 )
-from tests.support.tiny_leo import picture, randomised
-from tests.support.tiny_members import FAMILIES
+from tests.support.tiny_leo import picture
+from tests.support.tiny_members import FAMILIES, widened
 from tests.support.watched_member import Watched, questions
 
 ROW = {"image": picture(), "question": "Which?", "choices": ["cat", "dog"]}
@@ -47,7 +45,7 @@ def broken(_):
 
 
 def bound(model, **hooked):
-    members = {spec.name: hooked.get(spec.name) or Scripted(spec.name) for spec in model.config.member_specs}
+    members = {config.name: hooked.get(config.name) or Scripted(config.name) for config in model.config.member_configs}
     return with_live_members(model, members)
 
 
@@ -55,26 +53,23 @@ def test_each_member_has_its_own_dtype_and_only_what_changes_its_weights_is_save
     folder = str(FAMILIES["smolvlm"]())
     members = {"a": {"model": folder, "dtype": "bfloat16", "device": "cpu"}, "b": {"model": folder, "quantize": "4bit"}}
     vqa = V3FusionPipeline(members=members, dtype="float32")
-    assert [seat.member.model.dtype for seat in vqa.seats.values()] == [torch.bfloat16, torch.float32]
+    assert [slot.member.model.dtype for slot in vqa.slots.values()] == [torch.bfloat16, torch.float32]
     vqa.save_pretrained(tmp_path)
     first, second = json.loads((tmp_path / "config.json").read_text())["members"]
     assert not first.keys() & {"dtype", "device", "quantize"} and second["quantize"] == "4bit"
-    moved = load_pipeline(tmp_path, bind={"b": {"dtype": "bfloat16"}}).seats["b"]
-    assert (moved.spec.to_dict(), moved.member.model.dtype) == (second, torch.bfloat16)
+    moved = load_pipeline(tmp_path, bind={"b": {"dtype": "bfloat16"}}).slots["b"]
+    assert (moved.config.to_dict(), moved.member.model.dtype) == (second, torch.bfloat16)
 
 
 @pytest.mark.parametrize("bits", ["4bit", "8bit"])
 @pytest.mark.parametrize("family", ["smolvlm", "internvl", "leo"])
 def test_quantising_reaches_the_decoder_alone_and_keeps_the_scores_near(tmp_path, family, bits):
-    config = AutoConfig.from_pretrained(shutil.copytree(FAMILIES[family](), tmp_path / "wide"))
-    # bitsandbytes' 4-bit kernel for CPUs needs layers as wide as its blocks.
-    config.text_config.update({"hidden_size": 64, "intermediate_size": 64, "head_dim": 16})
-    randomised(AutoModelForImageTextToText.from_config(config)).save_pretrained(tmp_path / "wide")
-    spec = {"model": str(tmp_path / "wide"), "opening": "", "dtype": "float32"}
-    vqa = V3FusionPipeline(members={"whole": spec, "small": spec | {"quantize": bits}})
+    widened(FAMILIES[family](), tmp_path / "wide")
+    config = {"model": str(tmp_path / "wide"), "answer_prefix": "", "dtype": "float32"}
+    vqa = V3FusionPipeline(members={"whole": config, "small": config | {"quantize": bits}})
     whole, small = (said["probabilities"] for said in vqa(ROW)["members"].values())
     assert small != whole and small == pytest.approx(whole, abs=0.25 if bits == "4bit" else 0.05)
-    model = vqa.seats["small"].member.model
+    model = vqa.slots["small"].member.model
     quantised = {part for part in model.modules() if type(part).__module__.startswith("bitsandbytes")}
     assert quantised == {part for part in model.get_decoder().modules() if isinstance(part, torch.nn.Linear)}
 
@@ -88,10 +83,11 @@ def test_a_used_pipeline_can_go_to_another_process_and_a_missing_device_is_named
 
 
 def test_unloading_frees_a_member_that_has_refused_a_question():
-    (seat,) = V3FusionPipeline(members=[FAMILIES["leo"]()]).seats.values()
-    model = weakref.ref(seat.member.model)
-    assert seat.consult([Question("x y " * 2000, (picture(),)), Question("Why?", (picture(),))])[0].error
-    seat.unload()
+    (slot,) = V3FusionPipeline(members=[FAMILIES["leo"]()]).slots.values()
+    model = weakref.ref(slot.member.model)
+    asked = [Question("x y " * 2000, (picture(),)), Question("Why?", (picture(),))]
+    assert isinstance(slot.consult(asked)[0], ValueError)
+    slot.unload()
     assert model() is None
 
 
@@ -104,7 +100,7 @@ def test_members_on_different_devices_run_at_once():
 
 def test_a_cascade_keeps_several_devices_busy_but_never_one_twice_and_gives_the_same_results():
     model, rows = choice_ensemble(), [as_live(row) for row in choice_rows(64, seed=5)]
-    first, *others = model.config.track("choice").team
+    first, *others = model.config.task("choice").team
     second_began, busy = threading.Event(), threading.Lock()
     alone, overlapped = [], []  # noted and checked outside, since the pipeline catches a member's errors
 
@@ -125,7 +121,7 @@ def test_a_cascade_keeps_several_devices_busy_but_never_one_twice_and_gives_the_
 @pytest.mark.parametrize("kind", ["choice", "open"])
 def test_when_a_member_fails_the_rest_are_pooled_with_no_score(kind):
     model, make = (choice_ensemble(), choice_rows) if kind == "choice" else (open_ensemble(), open_rows)
-    rows, (first, *rest) = [as_live(row) for row in make(20, seed=5)], model.config.track(kind).team
+    rows, (first, *rest) = [as_live(row) for row in make(20, seed=5)], model.config.task(kind).team
     results = bound(model, **{first: Hooked(first, broken)})(rows)
     unfitted = V3FusionPipeline(members=[Scripted(name) for name in rest])(rows)
     assert results == [result | {"failed": {first: "RuntimeError: CUDA error"}} for result in unfitted]
@@ -134,7 +130,7 @@ def test_when_a_member_fails_the_rest_are_pooled_with_no_score(kind):
 
 def test_a_failure_on_one_question_or_on_a_large_batch_costs_no_other_answer():
     model, rows = choice_ensemble(), [as_live(row) for row in choice_rows(12, seed=5)]
-    first = model.config.track("choice").team[0]
+    first = model.config.task("choice").team[0]
 
     def fussy(questions):
         if len(questions) > 4 or any(question.row is rows[7] for question in questions):

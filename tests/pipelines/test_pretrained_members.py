@@ -55,13 +55,13 @@ def test_blip_chooses_and_writes_what_the_stock_model_writes(picture):
 
 
 def test_a_member_that_has_loaded_before_needs_no_request_unless_a_file_is_gone(monkeypatch, tmp_path):
-    monkeypatch.setattr("leofusion.pipelines.hub_access.cached_assets_path", lambda *_: tmp_path)
+    monkeypatch.setattr("leofusion.pipelines.member_loading.cached_assets_path", lambda *_: tmp_path)
     requests, session = [], get_session()
     monkeypatch.setattr(session, "event_hooks", {"request": [requests.append]})
 
     def requests_of_a_load():
         requests.clear()
-        assert pipeline("v3fusion-vqa").seats["HuggingFaceTB/SmolVLM-256M-Instruct"].member
+        assert pipeline("v3fusion-vqa").slots["HuggingFaceTB/SmolVLM-256M-Instruct"].member
         return len(requests)
 
     assert requests_of_a_load() > 0

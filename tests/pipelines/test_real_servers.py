@@ -18,7 +18,7 @@ pytestmark = pytest.mark.pretrained
 
 def here_and_there(url, row):
     members = {
-        "here": {"model": SMOLVLM, "opening": " Answer:", "choice_tiles": 1},
+        "here": {"model": SMOLVLM, "answer_prefix": " Answer:", "choice_tiles": 1},
         "there": {"model": SMOLVLM, "endpoint": f"{url}/v1"},
     }
     result = V3FusionPipeline(members=members)(row)
@@ -37,7 +37,7 @@ def test_llama_cpp_gives_log_probabilities(tmp_path):
 
 def test_transformers_serve_gives_text(tmp_path):
     # A copy that does not cut a small image into 17 tiles.
-    member = V3FusionPipeline(members=[SMOLVLM], dtype="float32").seats[SMOLVLM].member
+    member = V3FusionPipeline(members=[SMOLVLM], dtype="float32").slots[SMOLVLM].member
     member.prompts.processor.image_processor.do_image_splitting = False
     member.prompts.processor.save_pretrained(tmp_path)
     member.model.save_pretrained(tmp_path)

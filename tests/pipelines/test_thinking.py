@@ -7,7 +7,7 @@ import torch
 import transformers as hf
 
 from leofusion import Question
-from tests.support.stock_member import seat
+from tests.support.stock_member import slot
 from tests.support.tiny_families import VISION
 from tests.support.tiny_leo import llama_config, picture, tiny_tokenizer
 from tests.support.tiny_members import template
@@ -44,30 +44,30 @@ def thinker(folder, prompt_end="", after_x="</think>"):
 def test_it_is_read_after_its_thoughts(tmp_path, prompt_end):
     folder = thinker(tmp_path, prompt_end)
     for scoring in ("letters", "options"):
-        (opinion,) = seat(folder, opening=None, scoring=scoring).consult([CHOICE])
-        assert opinion.scores.exp().tolist() == pytest.approx([0, 1, 0], abs=1e-3)
-    (opinion,) = seat(folder, max_new_tokens=2).consult([OPEN])
-    assert (opinion.text, opinion.log_likelihood) == ("B", pytest.approx(0, abs=1e-3))
-    (ratings,) = seat(folder, opening=None).rate([OPEN], [["A", "B"]])
+        (output,) = slot(folder, answer_prefix=None, scoring=scoring).consult([CHOICE])
+        assert output.log_probs.exp().tolist() == pytest.approx([0, 1, 0], abs=1e-3)
+    (output,) = slot(folder, max_new_tokens=2).consult([OPEN])
+    assert (output.text, output.log_likelihood) == ("B", pytest.approx(0, abs=1e-3))
+    (ratings,) = slot(folder, answer_prefix=None).cross_likelihoods([OPEN], [["A", "B"]])
     assert ratings["B"] > -0.01 > -5 > ratings["A"]
 
 
-def test_a_stored_opening_says_that_it_thinks(tmp_path):
-    first = seat(thinker(tmp_path), opening=None)
+def test_a_stored_answer_prefix_says_that_it_thinks(tmp_path):
+    first = slot(thinker(tmp_path), answer_prefix=None)
     (expected,) = first.consult([CHOICE])
-    (opinion,) = seat(tmp_path, opening=first.spec.opening).consult([CHOICE])
-    assert first.spec.opening == "</think>" and torch.equal(opinion.scores, expected.scores)
+    (output,) = slot(tmp_path, answer_prefix=first.config.answer_prefix).consult([CHOICE])
+    assert first.config.answer_prefix == "</think>" and torch.equal(output.log_probs, expected.log_probs)
 
 
 def test_thoughts_that_never_end_are_closed(tmp_path, monkeypatch):
-    monkeypatch.setattr("leofusion.pipelines.thinking.THINKING_TOKENS", 4)
-    member = seat(thinker(tmp_path, "<think>", after_x="x")).member
+    monkeypatch.setattr("leofusion.pipelines.answer_position.THINKING_TOKENS", 4)
+    member = slot(thinker(tmp_path, "<think>", after_x="x")).member
     assert member.thinking.thoughts([member.prompts.encode(OPEN, "?", None)]) == ["xxxx\n</think>\n\n"]
 
 
 @pytest.mark.parametrize("switch", ["enable_thinking", "thinking"])
 def test_a_template_s_switch_turns_thinking_off(tmp_path, switch):
     ending = f"{{% if {switch} is defined and not {switch} %}}<think></think>{{% else %}}<think>{{% endif %}}"
-    own = seat(thinker(tmp_path, ending), opening=None)
-    (opinion,) = own.consult([CHOICE])
-    assert opinion.scores.argmax() == 1 and own.spec.opening == ""
+    own = slot(thinker(tmp_path, ending), answer_prefix=None)
+    (output,) = own.consult([CHOICE])
+    assert output.log_probs.argmax() == 1 and own.config.answer_prefix == ""

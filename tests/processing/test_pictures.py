@@ -79,7 +79,7 @@ def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
 
 @pytest.mark.parametrize("model", [tiny_leo, tiny_smolvlm])
 def test_an_image_one_pixel_wide_or_high_gets_an_answer(model):
-    vqa = V3FusionPipeline(members=[{"model": str(model()), "opening": ""}], dtype="float32")
+    vqa = V3FusionPipeline(members=[{"model": str(model()), "answer_prefix": ""}], dtype="float32")
     for size in ((1, 1), (1, 300), (300, 1), (3, 3)):
         assert sum(vqa(picture(*size), "Which?", ["a", "b"])["probabilities"]) == pytest.approx(1)
 

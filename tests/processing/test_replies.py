@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leofusion.processing.answer_text import parse_choice, yes_or_no
-from leofusion.processing.replies import THOUGHT_TAGS, final_answer, without_full_stop
+from leofusion.processing.answer_text import THOUGHT_TAGS, final_answer, parse_choice, without_full_stop, yes_or_no
 
 ANIMALS = ["ant", "bee", "cow", "Vitamin A"]
 

@@ -8,7 +8,7 @@ import torch
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from leofusion import V3FusionPipeline
-from leofusion.pipelines.endpoint_member import data_url
+from leofusion.pipelines.member_endpoint import data_url
 from tests.support.servers import serving
 from tests.support.tiny_leo import encode, load, picture, tiny_leo
 from tests.support.watched_member import Watched

@@ -49,8 +49,8 @@ def test_an_ensemble_shows_its_verdict_and_each_member_and_text_stays_text(page,
     monkeypatch.setenv("LEOFUSION_API_KEY", "sesame")
     asked = {"question": "Which is it?", "choices": [MARKUP, "b", "c", "d"]}
     model = fitted([row | asked for row in choice_rows(1500, embeddings=True)])
-    first, *others = model.config.track("choice").team
-    vqa = with_live_members(model, {spec.name: Sure() for spec in model.config.member_specs})
+    first, *others = model.config.task("choice").team
+    vqa = with_live_members(model, {config.name: Sure() for config in model.config.member_configs})
     with serving(vqa) as url:
         ask(page, url, picture(), [MARKUP, "b", "c", "d"])
         expect(page.get_by_role("status")).to_contain_text("API key is missing")

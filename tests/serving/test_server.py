@@ -12,7 +12,7 @@ import pytest
 from huggingface_hub.utils import httpx
 
 from leofusion import V3FusionPipeline
-from leofusion.pipelines.endpoint_member import data_url
+from leofusion.pipelines.member_endpoint import data_url
 from leofusion.serving.server import prepare_server
 from tests.support.servers import mock, running, serving, wait_until
 from tests.support.tiny_leo import picture, tiny_leo

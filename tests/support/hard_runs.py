@@ -17,7 +17,7 @@ from tests.support.watched_member import Watched
 
 # Forked from a server that has imported the package and run nothing, so each starts at once and has no threads.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["leofusion.ensemble.recording", "leofusion.ensemble.predicting", "pandas"])
+_CONTEXT.set_forkserver_preload(["leofusion.inference.recording", "leofusion.inference.predicting", "pandas"])
 WRITERS = (
     "journal.py",
     "member_journals.py",
@@ -83,7 +83,7 @@ def killed_at(step, command, data, folder):
     def trace(frame, event, _):
         name = frame.f_code.co_filename
         if event == "call":
-            return trace if name.endswith(WRITERS) and "ensemble" in name else None
+            return trace if name.endswith(WRITERS) and "leofusion" in name else None
         if next(steps) == step:
             os.kill(os.getpid(), signal.SIGKILL)
         lines.append((Path(name).name, frame.f_code.co_name, frame.f_lineno))

@@ -3,14 +3,14 @@
 import torch
 from transformers import AutoConfig, AutoModel, AutoModelForMultimodalLM, AutoProcessor
 
-from leofusion.pipelines.runtime import Runtime
-from leofusion.pipelines.seating import seat_members
+from leofusion.pipelines.member_binding import make_slots
+from leofusion.pipelines.members import Runtime
 from tests.support.tiny_leo import user
 
 
-def seat(folder, dtype=torch.float32, device="cpu", **settings):
-    settings = {"opening": "", "max_new_tokens": 5, "resolution": "processor", **settings}
-    (only,) = seat_members([folder], Runtime(device, dtype), **settings).values()
+def slot(folder, dtype=torch.float32, device="cpu", **settings):
+    settings = {"answer_prefix": "", "max_new_tokens": 5, "resolution": "processor", **settings}
+    (only,) = make_slots([folder], Runtime(device, dtype), **settings).values()
     return only
 
 

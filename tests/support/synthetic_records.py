@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 
 from leofusion import V3FusionPipeline, read_questions
-from leofusion.ensemble.assembling import assemble
-from leofusion.ensemble.member_columns import find_members
-from leofusion.ensemble.pool import build_pools
-from leofusion.ensemble.recipes import Settings
-from leofusion.pipelines.seats import Seat
+from leofusion.fitting.building import build_ensemble
+from leofusion.fitting.recipe import FitSettings
+from leofusion.pipelines.member_slots import MemberSlot
+from leofusion.records.member_columns import find_members
+from leofusion.records.reading import build_record_sets
 
 SKILLS = {"ace": 2.2, "bee": 1.9, "cat": 1.6, "dud": 0.0}
 THINGS = ["Oak", "maple", "New York", "-3.5", "12%", "$40", "7 kg", "red", "tennis", "pizza", "train", "Paris"]
@@ -58,17 +58,19 @@ def written(path, rows):
     return path
 
 
-def pool_of(rows, members=None, metric=None):
+def record_set_of(rows, members=None, metric=None):
     table = read_questions(rows)
-    (pool,) = build_pools([table], find_members([table], members), metric)[0].values()
+    (pool,) = build_record_sets([table], find_members([table], members), metric)[0].values()
     return pool
 
 
 def fitted(rows, members=None, recipe="default", **settings):
     """The ensemble that `fit` would save, without its report."""
     table = read_questions(rows)
-    specs = find_members([table], members)
-    return assemble(build_pools([table], specs, None)[0], specs, recipe, Settings(**{"led": False, **settings}))[0]
+    configs = find_members([table], members)
+    return build_ensemble(
+        build_record_sets([table], configs, None)[0], configs, recipe, FitSettings(**{"led": False, **settings})
+    )[0]
 
 
 @cache
@@ -111,6 +113,6 @@ def as_live(row):
 def with_live_members(model, members):
     """As if those objects had written the columns that `model` was fitted on, which `bind` cannot know."""
     vqa = V3FusionPipeline(model)
-    for name in vqa.seats.keys() & members.keys():
-        vqa.seats[name] = Seat(vqa.seats[name].spec, vqa.runtime, members[name])
+    for name in vqa.slots.keys() & members.keys():
+        vqa.slots[name] = MemberSlot(vqa.slots[name].config, vqa.runtime, members[name])
     return vqa

@@ -1,7 +1,10 @@
 """Small random checkpoints of the real classes of VLM families whose weights are too large to test with."""
 
+import shutil
+
 import torch
 import transformers as hf
+from transformers import AutoConfig, AutoModelForImageTextToText
 
 from tests.support.tiny_internvl import save_native
 from tests.support.tiny_leo import LAYERS, llama_config, once, randomised, tiny_leo, tiny_smolvlm, tiny_tokenizer
@@ -97,3 +100,11 @@ FAMILIES = {
     "internvl": once(save_native),
     "leo": tiny_leo,
 }
+
+
+def widened(checkpoint, folder):
+    """bitsandbytes' 4-bit kernel for CPUs needs layers as wide as its blocks."""
+    config = AutoConfig.from_pretrained(shutil.copytree(checkpoint, folder))
+    config.text_config.update({"hidden_size": 64, "intermediate_size": 64, "head_dim": 16})
+    randomised(AutoModelForImageTextToText.from_config(config)).save_pretrained(folder)
+    return folder

@@ -6,7 +6,7 @@ from typing import Any
 
 from huggingface_hub import HfApi
 
-from ..pipelines.hub_access import upload
+from ..configuration.remote_code import upload
 
 # Writing a shard may hold a copy of it in memory.
 SHARD_SIZE = "2GB"

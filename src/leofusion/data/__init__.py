@@ -1,5 +1,5 @@
-"""The one reader of questions and records."""
+"""The one reader of questions and records, and what tells their rows apart."""
 
-from .questions import QuestionTable, read_questions
+from .questions import QuestionTable, Source, read_questions
 
-__all__ = ["QuestionTable", "read_questions"]
+__all__ = ["QuestionTable", "Source", "read_questions"]

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
-from .image_marks import Row, digests_of, sketches_of
+from ..processing.questions import Row
+from .image_marks import digests_of, sketches_of
 from .near_copies import copy_clusters
 
 

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..processing.pictures import open_pictures
+from ..processing.questions import Row
 from .cells import as_list
 from .near_copies import sketch
-
-Row = Mapping[str, Any]
 
 PIXELS_COLUMN, SKETCHES_COLUMN = "image::pixels", "image::sketches"
 

@@ -1,14 +1,14 @@
 """`read_questions`: survey a source once, then stream its rows as often as needed."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
+from ..processing.questions import Row
 from .cells import as_numbers, is_blank
 from .columns import resolve_columns
 from .labels import READINGS, LabelSurvey
@@ -16,6 +16,8 @@ from .layouts import flatten_layout
 from .raw_table import RawTable
 from .rows import RowBuilder
 from .sources import open_source
+
+type Source = str | os.PathLike[str] | Iterable[object]  # a path, a Hub data set, or rows
 
 # With a small `limit` the survey still looks this far, so that a trial run reads labels as the full run will.
 _MIN_SURVEY_ROWS = 2_000
@@ -77,7 +79,7 @@ class QuestionTable:
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Row]:
         with faults_named(self._name):
             for number, record in enumerate(islice(self._raw.scan(self._raw.names), self._length)):
                 yield self._builder.build(record, number)
@@ -104,7 +106,9 @@ def _letters_are_members(raw: RawTable, builder: RowBuilder) -> bool:
     return sum(unlike) > len(unlike) / 3
 
 
-def read_questions(source: Any, *, columns: Mapping[str, str] | None = None, limit: int | None = None) -> QuestionTable:
+def read_questions(
+    source: Source, *, columns: Mapping[str, str] | None = None, limit: int | None = None
+) -> QuestionTable:
     """Read questions or records.
 
     Args:

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.image_marks import Row
 from ..modeling.novelty import option_set, words_of
+from ..processing.questions import Row, right_option
+from .figures import ClassFigures
 from .intervals import share
 
 # A set of options recurs if so many groups offer it, and either it or all such sets make up this much of the data.
@@ -49,7 +49,7 @@ class Classes:
         spelt, used = dict[tuple[str, str], str](), set()
         for row in rows:
             if task := self._task_of(row):
-                label = row["choices"][row["answer_index"]]
+                label = right_option(row) or ""
                 spelt.setdefault((task[0], _folded(label)), label)
                 used.add(task)
         one_sided = [task for task in used if sum((task[0], option) in spelt for option in task[1]) == 1]
@@ -71,14 +71,15 @@ class Classes:
 
     def labels(self, rows: Sequence[Row]) -> NDArray[np.object_]:
         """`(rows,)` the right class."""
-        names = [self.name_of(row, row["choices"][row["answer_index"]]) if self.names else "" for row in rows]
+        names = [self.name_of(row, right_option(row) or "") if self.names else "" for row in rows]
         return np.array(names, dtype=object)
 
     def figures(
         self, rows: Sequence[Row], answers: Sequence[str], verified: NDArray, groups: NDArray
-    ) -> dict[str, Any]:
+    ) -> dict[str, ClassFigures]:
         """By class: its rows, its recall, the share that was verified as something else, and what it was taken for."""
-        labels, figures = self.labels(rows), {}
+        labels = self.labels(rows)
+        figures: dict[str, ClassFigures] = {}
         said = np.array(list(map(self.name_of, rows, answers, strict=True)), dtype=object)
         for name in self.names.values():
             if (own := labels == name).any():
@@ -99,7 +100,7 @@ def _folded(option: str) -> str:
     return "".join(option_set([option]))
 
 
-def confusion_matrix(figures: dict[str, Any]) -> tuple[list[str], list[list[int]]]:
+def confusion_matrix(figures: dict[str, ClassFigures]) -> tuple[list[str], list[list[int]]]:
     """The answers, classes first; and for each class, how often it got each."""
     answers = list(dict.fromkeys([*figures, *(answer for own in figures.values() for answer in own["answered_as"])]))
     return answers, [[own["answered_as"].get(answer, 0) for answer in answers] for own in figures.values()]

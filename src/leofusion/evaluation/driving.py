@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from .metrics import Row, references_of
+from ..processing.questions import Row
+from .metrics import references_of
 
 # Penn Treebank's words without its punctuation: "can't" is "ca n't", "3.5" and "u-turn" stay whole.
 _TOKEN = re.compile(r"\w+(?=n't\b)|n't\b|(?<=\w)'(?:s|re|ve|ll|d|m)\b|\w+(?:(?:[-/]|(?<=\d)[.,:](?=\d))\w+)*|[%$&]")

@@ -1,11 +1,12 @@
 """95% intervals that count groups, since rows that share an image or a question do not err independently."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+
+from ..configuration.manifest import Interval
 
 NORMAL_QUANTILE = float(stats.norm.ppf(0.975))
 
@@ -35,7 +36,7 @@ def _equal_groups(groups: ArrayLike) -> float:
     return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
-def share(values: ArrayLike, groups: ArrayLike) -> dict[str, Any]:
+def share(values: ArrayLike, groups: ArrayLike) -> Interval:
     """The mean of scores in [0, 1], with Wilson's interval at the number of independent rows that they are worth."""
     scores, count = np.asarray(values, dtype=float), _equal_groups(groups)
     # Groups that happen to score alike must not pass for more evidence than as many independent rows.
@@ -48,7 +49,7 @@ def share(values: ArrayLike, groups: ArrayLike) -> dict[str, Any]:
     return {"value": mean, "low": min(mean, max(0.0, low)), "high": max(mean, min(1.0, high))}
 
 
-def paired_gain(values: ArrayLike, rival: ArrayLike, groups: ArrayLike) -> dict[str, Any]:
+def paired_gain(values: ArrayLike, rival: ArrayLike, groups: ArrayLike) -> Interval:
     differences, count = np.asarray(values, dtype=float) - np.asarray(rival, dtype=float), _equal_groups(groups)
     mean, (error, _) = float(differences.mean()), standard_error(differences, groups)
     # As if one more row had gone each way: two models that never differed on these rows may differ on others.

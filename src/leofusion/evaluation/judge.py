@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from .metrics import Row, references_of
+from ..processing.questions import Row
+from .metrics import references_of
 
 LINGO_JUDGE = "wayveai/Lingo-Judge"
 # The length at which the LingoQA benchmark cuts the judge's input.

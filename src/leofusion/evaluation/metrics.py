@@ -8,19 +8,20 @@ depends only on the references is cached.
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
 from statistics import fmean
-from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
-from ..processing.answer_text import final_number, normalize_answer, parse_choice, parse_number, yes_or_no
-from ..processing.replies import final_answer
+from ..processing.answer_text import final_answer, final_number, normalize_answer, parse_choice, parse_number, yes_or_no
+from ..processing.questions import Row, right_option
 from .wordy_answers import mmmu_match
 
-type Row = Mapping[str, Any]
 type Metric = Callable[[str, Row], float]
+
+RIGHT = 0.5  # the score from which an answer counts as right
+LONG_ANSWER_METRICS = ("token_f1", "bleu1")
 
 _CODE = re.compile(r"0\d+|\d{9,}")
 _YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d")
@@ -34,9 +35,8 @@ _number = lru_cache(maxsize=2**16)(parse_number)
 
 
 def references_of(row: Row) -> tuple[str, ...]:
-    if row.get("choices") and row.get("answer_index") is not None:
-        return (row["choices"][row["answer_index"]],)
-    return tuple(row.get("answers") or ())
+    option = right_option(row)
+    return tuple(row.get("answers") or ()) if option is None else (option,)
 
 
 @lru_cache(maxsize=2**14)

@@ -1,19 +1,21 @@
 """Scores answers against their rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..data.groups import group_rows
+from ..pipelines.results import Result
 from ..processing.answer_text import parse_choice
+from ..processing.questions import Row, right_option
 from .driving import driving_scores, require_driving_metrics
+from .figures import CategoryFigures, FurtherFigures, ScoreFigures
 from .intervals import share
 from .judge import Judge
-from .metrics import METRICS, Row, default_metric
+from .metrics import METRICS, default_metric
 
 
 @dataclass(slots=True)
@@ -24,7 +26,7 @@ class Answer:
     index: int | None = None
 
     @classmethod
-    def of(cls, result: Mapping[str, Any]) -> Answer:
+    def of(cls, result: Result) -> Answer:
         """From a pipeline's result. Where all options are alike it had to name one, which must not pass for a pick."""
         odds = [probability for probability in result.get("probabilities") or () if probability]
         if len(odds) > 1 and min(odds) == max(odds):
@@ -37,12 +39,12 @@ class Answer:
 
 
 @dataclass
-class Marks:
-    """What some rows earned. A missing answer, or one that names no option, earns 0 and is counted."""
+class Scores:
+    """Some rows' scores. A missing answer, or one that names no option, scores 0 and is counted."""
 
     metric: str
     rows: list[Row]
-    credit: NDArray
+    values: NDArray
     unanswered: int
     unparsed: int
 
@@ -50,32 +52,32 @@ class Marks:
         self.groups = group_rows(self.rows)
 
     @classmethod
-    def joined(cls, parts: Sequence[Marks]) -> Marks:
+    def joined(cls, parts: Sequence[Scores]) -> Scores:
         return cls(
             " and ".join(dict.fromkeys(part.metric for part in parts)),
             [row for part in parts for row in part.rows],
-            np.concatenate([part.credit for part in parts]),
+            np.concatenate([part.values for part in parts]),
             sum(part.unanswered for part in parts),
             sum(part.unparsed for part in parts),
         )
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ScoreFigures:
         return {
             "metric": self.metric,
             "rows": len(self.rows),
             "groups": len(np.unique(self.groups)),
-            "score": share(self.credit, self.groups),
+            "score": share(self.values, self.groups),
             "unanswered": self.unanswered,
             "unparsed": self.unparsed,
         }
 
-    def by_category(self) -> dict[str, Any]:
+    def by_category(self) -> dict[str, CategoryFigures]:
         positions = defaultdict(list)
         for position, row in enumerate(self.rows):
             if row["category"]:
                 positions[row["category"]].append(position)
         return {
-            name: {"rows": len(own), "score": share(self.credit[own], self.groups[own])}
+            name: {"rows": len(own), "score": share(self.values[own], self.groups[own])}
             for name, own in sorted(positions.items())
         }
 
@@ -97,23 +99,24 @@ class Scorer:
             require_driving_metrics()
         return cls("token_f1" if driving else metric or default_metric(rows), driving, Judge(judge) if judge else None)
 
-    def _credit(self, row: Row, answer: Answer) -> float | None:
+    def _score(self, row: Row, answer: Answer) -> float | None:
         if not (choices := row["choices"]):
             return METRICS[self.metric](answer.text, row)
         index = answer.pick(choices)
         # By text, because two options can be the same.
-        return None if index is None else float(choices[index] == choices[row["answer_index"]])
+        return None if index is None else float(choices[index] == right_option(row))
 
-    def mark(self, rows: list[Row], answers: Sequence[Answer | None]) -> Marks:
-        earned = [self._credit(row, answer) if answer else 0.0 for row, answer in zip(rows, answers, strict=True)]
-        credit = np.array([value or 0.0 for value in earned])
-        return Marks(self.metric, rows, credit, sum(answer is None for answer in answers), earned.count(None))
+    def score(self, rows: list[Row], answers: Sequence[Answer | None]) -> Scores:
+        scored = [self._score(row, answer) if answer else 0.0 for row, answer in zip(rows, answers, strict=True)]
+        values = np.array([value or 0.0 for value in scored])
+        return Scores(self.metric, rows, values, sum(answer is None for answer in answers), scored.count(None))
 
-    def further_figures(self, marks: Marks, answers: Sequence[Answer | None]) -> dict[str, Any]:
-        texts, figures = [answer.text if answer else "" for answer in answers], dict[str, Any]()
+    def further_figures(self, scores: Scores, answers: Sequence[Answer | None]) -> FurtherFigures:
+        texts = [answer.text if answer else "" for answer in answers]
+        figures = FurtherFigures()
         if self.driving:
-            figures["driving"] = driving_scores(texts, marks.rows)
+            figures["driving"] = driving_scores(texts, scores.rows)
         if self.judge:
-            accepted = np.array(self.judge.scores(texts, marks.rows)) * [answer is not None for answer in answers]
-            figures["judge"] = share(accepted, marks.groups)
+            accepted = np.array(self.judge.scores(texts, scores.rows)) * [answer is not None for answer in answers]
+            figures["judge"] = share(accepted, scores.groups)
         return figures

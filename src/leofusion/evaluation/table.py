@@ -1,49 +1,65 @@
 """`evaluate`'s figures as text for people."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..configuration.ensemble_card import TITLES, comparison_rows, percent
+from ..configuration.manifest import Comparison
+from .figures import ClassFigures, Evaluation, FurtherFigures, KindFigures, ScoreFigures
 
-SHARES = {"judge": "judge", "verified": "coverage", "wrong among verified": "verified_error"}
-NUMBERS = {"members consulted": "members_consulted", "seconds a question": "seconds"}
 
+def format_report(report: Evaluation) -> str:
+    """What the command `evaluate` prints.
 
-def format_report(report: Mapping[str, Any]) -> str:
-    sections = {title: report[kind] for kind, title in TITLES.items() if kind in report}
+    Example:
+        >>> print(format_report(leofusion.evaluate("my-ensemble", "test.parquet")))
+    """
     lines = ["Scores are in %, with 95% intervals."]
     lines += [f"Left out: {count:,} of the rows ({reason})" for reason, count in report["left_out"].items()]
-    lines += [f"Failed: {len(report['failures']):,} of the rows"] if report["failures"] else []
-    for title, figures in (({"All questions": report} if len(sections) > 1 else {}) | sections).items():
-        lines += ["", f"{title}: {figures['rows']:,} rows in {figures['groups']:,} groups"]
-        lines += _aligned(_headline(figures))
-        lines += ["", *_aligned(_comparison(figures))] if "members" in figures else []
-        lines += ["", *_aligned(class_rows(figures["classes"]))] if "classes" in figures else []
-    if categories := report["categories"]:
-        rows = [(name, f"{own['rows']:,}", percent(own["score"])) for name, own in categories.items()]
+    if report["failures"]:
+        lines.append(f"Failed: {len(report['failures']):,} of the rows")
+    kinds = [kind for kind in TITLES if kind in report]
+    if len(kinds) > 1:
+        lines += _headline("All questions", report, FurtherFigures())
+    for kind in kinds:
+        figures = report[kind]
+        lines += _headline(TITLES[kind], figures, figures)
+        if "members" in figures:
+            lines += ["", *_aligned(_comparison(figures))]
+        if "classes" in figures:
+            lines += ["", *_aligned(class_rows(figures["classes"]))]
+    if report["categories"]:
+        rows = [(name, f"{own['rows']:,}", percent(own["score"])) for name, own in report["categories"].items()]
         lines += ["", *_aligned([("category", "rows", report["metric"]), *rows])]
     return "\n".join(lines)
 
 
-def _headline(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [
-        (figures["metric"], percent(figures["score"])),
-        *((label, percent(figures[key])) for label, key in SHARES.items() if figures.get(key)),
-        *((name, f"{100 * value:.1f}") for name, value in figures.get("driving", {}).items()),
-        *((label, f"{figures[key]:.2f}") for label, key in NUMBERS.items() if key in figures),
-        *((f"{key} rows", f"{figures[key]:,}") for key in ("unanswered", "unparsed") if figures[key]),
-    ]
+def _headline(title: str, figures: ScoreFigures, further: FurtherFigures) -> list[str]:
+    shares = {
+        figures["metric"]: figures["score"],
+        "judge": further.get("judge"),
+        "verified": further.get("coverage"),
+        "wrong among verified": further.get("verified_error"),
+    }
+    means = {"members consulted": further.get("members_consulted"), "seconds a question": further.get("seconds")}
+    counts = {"unanswered rows": figures["unanswered"], "unparsed rows": figures["unparsed"]}
+    rows = [(label, percent(interval)) for label, interval in shares.items() if interval]
+    rows += [(name, f"{100 * value:.1f}") for name, value in further.get("driving", {}).items()]
+    rows += [(label, f"{mean:.2f}") for label, mean in means.items() if mean is not None]
+    rows += [(label, f"{count:,}") for label, count in counts.items() if count]
+    return ["", f"{title}: {figures['rows']:,} rows in {figures['groups']:,} groups", *_aligned(rows)]
 
 
-def _comparison(figures: Mapping[str, Any]) -> list[tuple[str, ...]]:
-    timed = {"ensemble": figures, **figures["members"]} if "seconds" in figures else {}
-    return [
-        ("", figures["metric"], "ensemble's gain", "seconds" if timed else ""),
-        *((*row, f"{timed[row[0]]['seconds']:.2f}" if row[0] in timed else "") for row in comparison_rows(figures)),
-    ]
+def _comparison(figures: KindFigures) -> list[tuple[str, ...]]:
+    seconds = {}
+    if "seconds" in figures:
+        seconds["ensemble"] = f"{figures['seconds']:.2f}"
+        seconds |= {name: f"{member['seconds']:.2f}" for name, member in figures["members"].items()}
+    rivals = Comparison(members=figures["members"], baselines=figures["baselines"])
+    header = ("", figures["metric"], "ensemble's gain", "seconds" if seconds else "")
+    return [header, *((*row, seconds.get(row[0], "")) for row in comparison_rows(figures["score"], rivals))]
 
 
-def class_rows(classes: Mapping[str, Any]) -> list[tuple[str, ...]]:
+def class_rows(classes: Mapping[str, ClassFigures]) -> list[tuple[str, ...]]:
     """With a header. The last column is that class's row of the confusion matrix, without its zeros."""
     rows: list[tuple[str, ...]] = [("class", "rows", "recall", "verified as another", "answered as")]
     for name, own in classes.items():

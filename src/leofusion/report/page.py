@@ -3,18 +3,21 @@
 import base64
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ..configuration.configuration_v3fusion import Track, V3FusionConfig
+from ..calibration.outcomes import Outcomes
+from ..configuration.configuration_v3fusion import Kind, TaskConfig, V3FusionConfig
 from ..configuration.ensemble_card import TITLES, comparison_rows, percent, summary_lines
-from ..ensemble.assembling import Findings
-from ..ensemble.diversity import error_correlation
-from ..ensemble.fitness import TeamScores
-from ..evaluation.classes import confusion_matrix
+from ..configuration.manifest import MemberFigures
+from ..evaluation.classes import Classes, confusion_matrix
 from ..evaluation.table import class_rows
+from ..records.record_set import RecordSet
+from ..selection.diversity import error_correlation
+from ..selection.fitness import TeamFitness
 from . import plots
 
 HEAD = """<!doctype html>
@@ -31,55 +34,70 @@ head or stop was chosen. The verification threshold was set on those rows.</p>""
 MAX_DRAWN_MEMBERS = 40
 
 
-def write_report(path: Path, config: V3FusionConfig, findings: Mapping[str, Findings]) -> None:
+@dataclass
+class Findings:
+    """What the report draws for one kind of question, besides the manifest. `outcomes` are the held-out rows'."""
+
+    development: RecordSet
+    outcomes: Outcomes
+    classes: Classes
+
+
+def write_report(path: Path, config: V3FusionConfig, findings: Mapping[Kind, Findings]) -> None:
     sections = [part for kind, found in findings.items() for part in _section(config, kind, found)]
     path.write_text("\n".join([HEAD, *sections, "</html>"]), encoding="utf-8")
 
 
-def _section(config: V3FusionConfig, kind: str, found: Findings) -> Iterator[str]:
-    track, account = config.track(kind), (config.manifest or {})[kind]
-    figures, answers = account["held_out"], found.outcomes.answers(track.policy())
+def _section(config: V3FusionConfig, kind: Kind, found: Findings) -> Iterator[str]:
+    task = config.task(kind)
+    manifest = config.manifest[kind]
+    figures = manifest["held_out"]
+    confidences = found.outcomes.confidences(task.policy())
     yield f"<h2>{TITLES[kind]}</h2>"
     yield from (f"<p>{escape(line)}</p>" for line in summary_lines(config, kind))
-    yield _figure("Members, voting and the ensemble", plots.scores(figures, track), "The team's members are blue.")
-    yield _table(("", "Score", "Ensemble's gain"), comparison_rows(figures))
-    yield from _classes(track, found)
-    yield _figure("Risk against coverage", plots.risk(answers, track))
-    yield _figure("Accuracy against cost", plots.cost(figures, account["pool"], track))
+    yield _figure("Members, voting and the ensemble", plots.scores(figures, task), "The team's members are blue.")
+    yield _table(("", "Score", "Ensemble's gain"), comparison_rows(figures["score"], figures))
+    yield from _classes(task, found)
+    yield _figure("Risk against coverage", plots.risk(confidences, task))
+    yield _figure("Accuracy against cost", plots.cost(figures, manifest["pool"], task))
     yield _table(
         ("Budget", "Members consulted", "Score", "Verified"),
         (
             (f"{policy.cost:g}", f"{own['members_consulted']:.2f}", percent(own["score"]), percent(own["coverage"]))
-            for policy, own in zip(track.policies, figures["policies"], strict=True)
+            for policy, own in zip(task.policies, figures["policies"], strict=True)
         ),
     )
-    if len(track.team) > 1:
-        histogram = plots.uncertainty(found.outcomes.uncertainty, answers.wrong, track.uncertainty_threshold)
+    if len(task.team) > 1:
+        histogram = plots.uncertainty(found.outcomes.uncertainty, confidences.wrong, task.uncertainty_threshold)
         yield _figure("Uncertainty threshold", histogram)
-    if len(account["pool"]) > 1:
-        ranked = sorted(account["pool"], key=lambda name: (name not in track.team, -account["pool"][name]["score"]))
-        team_scores = TeamScores(found.development.take(names=ranked[: max(MAX_DRAWN_MEMBERS, len(track.team))]))
-        names, order = team_scores.pool.names, "The team comes first, then the others from the most accurate."
-        yield _figure(
-            "Error correlation", plots.matrix(error_correlation(team_scores.failures), names, "correlation"), order
-        )
-        if team_scores.similarities is None:
-            yield "<h3>CKA</h3><p>Not every member has visual embeddings in these records.</p>"
-        else:
-            note = "Each row compares visual embeddings on the questions that its member fails."
-            yield _figure("CKA", plots.matrix(team_scores.similarities, names, "linear CKA"), note)
-        yield _figure("Team surface", plots.surface(team_scores, track.team))
-    if account["dropped"]:
-        yield "<h3>Dropped members</h3>" + _table(("Member", "Why"), account["dropped"].items())
+    if len(manifest["pool"]) > 1:
+        yield from _diversity(task.team, manifest["pool"], found.development)
+    if manifest["dropped"]:
+        yield "<h3>Dropped members</h3>" + _table(("Member", "Why"), manifest["dropped"].items())
 
 
-def _classes(track: Track, found: Findings) -> Iterator[str]:
+def _diversity(team: list[str], pool: Mapping[str, MemberFigures], development: RecordSet) -> Iterator[str]:
+    ranked = sorted(pool, key=lambda name: (name not in team, -pool[name]["score"]))
+    names = ranked[: max(MAX_DRAWN_MEMBERS, len(team))]
+    fitness = TeamFitness(development.take(names=names))
+    correlation = plots.matrix(error_correlation(fitness.failures), names, "correlation")
+    yield _figure("Error correlation", correlation, "The team comes first, then the others from the most accurate.")
+    if fitness.similarities is None:
+        yield "<h3>CKA</h3><p>Not every member has visual embeddings in these records.</p>"
+    else:
+        note = "Each row compares visual embeddings on the questions that its member fails."
+        yield _figure("CKA", plots.matrix(fitness.similarities, names, "linear CKA"), note)
+    yield _figure("Team surface", plots.surface(fitness, team))
+
+
+def _classes(task: TaskConfig, found: Findings) -> Iterator[str]:
     if not found.classes.names:
         return
-    outcomes, policy = found.outcomes, track.policy()
+    outcomes = found.outcomes
+    policy = task.policy()
     picks = outcomes.under(policy, outcomes.picks)
-    said = [row["choices"][pick] for row, pick in zip(outcomes.rows, picks, strict=True)]
-    figures = found.classes.figures(outcomes.rows, said, outcomes.verified(track, policy), outcomes.groups)
+    said = [(row["choices"] or [])[pick] for row, pick in zip(outcomes.rows, picks, strict=True)]
+    figures = found.classes.figures(outcomes.rows, said, outcomes.verified(task, policy), outcomes.groups)
     header, *rows = (row[:-1] for row in class_rows(figures))
     yield "<h3>Classes</h3>" + _table(list(map(str.capitalize, header)), rows)
     answers, counts = confusion_matrix(figures)
@@ -89,7 +107,8 @@ def _classes(track: Track, found: Findings) -> Iterator[str]:
 
 
 def _figure(title: str, figure: Figure, note: str = "") -> str:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=110)
     image = f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
     return f"<h3>{title}</h3><p>{note}</p>{image}"
 

@@ -1,17 +1,17 @@
 """The report's figures."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..configuration.configuration_v3fusion import Track
-from ..ensemble.adaptive_threshold import adaptive_threshold
-from ..ensemble.error_bound import Answers
-from ..ensemble.fitness import TeamScores
+from ..calibration.adaptive_threshold import adaptive_threshold
+from ..calibration.error_bound import Confidences
+from ..configuration.configuration_v3fusion import TaskConfig
+from ..configuration.manifest import HeldOutFigures, MemberFigures
+from ..selection.fitness import TeamFitness
 
 OURS, TEAM, OTHER = "#c2410c", "#1d4ed8", "#6b7280"
 SURFACE_TEAMS = 1200
@@ -31,13 +31,13 @@ def _label(name: str) -> str:
     return (name if len(name) <= LABEL_CHARACTERS else "…" + name[-LABEL_CHARACTERS:]).replace("$", r"\$")
 
 
-def scores(figures: Mapping[str, Any], track: Track) -> Figure:
+def scores(figures: HeldOutFigures, task: TaskConfig) -> Figure:
     rivals = [
-        (name, rival["score"], TEAM if name in track.team else OTHER) for name, rival in figures["members"].items()
+        (name, rival["score"], TEAM if name in task.team else OTHER) for name, rival in figures["members"].items()
     ]
     rivals += [(f"[{name}]", rival["score"], "black") for name, rival in figures["baselines"].items()]
     rows = sorted([*rivals, ("[ensemble]", figures["score"], OURS)], key=lambda row: row[1]["value"])
-    figure, axes = _axes(7, 1 + 0.22 * len(rows), xlabel=f"{track.metric}, %")
+    figure, axes = _axes(7, 1 + 0.22 * len(rows), xlabel=f"{task.metric}, %")
     for height, (_, interval, colour) in enumerate(rows):
         axes.plot([100 * interval["low"], 100 * interval["high"]], [height, height], color=colour)
         axes.plot(100 * interval["value"], height, "o", color=colour)
@@ -61,15 +61,15 @@ def matrix(values: torch.Tensor, names: Sequence[str], label: str) -> Figure:
     return figure
 
 
-def surface(team_scores: TeamScores, team: Sequence[str]) -> Figure:
+def surface(fitness: TeamFitness, team: Sequence[str]) -> Figure:
     """Random teams of two to six, as in the paper's Figure 3."""
-    names, random = team_scores.pool.names, np.random.default_rng(0)
+    names, random = fitness.records.names, np.random.default_rng(0)
     sizes = random.integers(2, min(6, len(names)) + 1, (SURFACE_TEAMS, 1))
     drawn = np.unique(random.random((SURFACE_TEAMS, len(names))).argsort(1) < sizes, axis=0)
     teams = torch.tensor([*drawn.tolist(), [name in team for name in names]]).float()
-    diversity, voting = (team_scores.fitness({term: 1}, teams) for term in ("focal_diversity", "voting"))
-    has_cka = team_scores.similarities is not None
-    shade = team_scores.term("focal_cka", teams) if has_cka else teams.sum(1)
+    diversity, voting = (fitness.fitness({term: 1}, teams) for term in ("focal_diversity", "voting"))
+    has_cka = fitness.similarities is not None
+    shade = fitness.term("focal_cka", teams) if has_cka else teams.sum(1)
     figure, axes = _axes(xlabel="focal diversity", ylabel="plurality voting, %")
     dots = axes.scatter(diversity[:-1], 100 * voting[:-1], c=shade[:-1], s=12, alpha=0.7)
     figure.colorbar(dots, label="Focal-CKA" if has_cka else "members")
@@ -88,26 +88,26 @@ def uncertainty(values: np.ndarray, wrong: np.ndarray, threshold: float | None) 
     return figure
 
 
-def risk(answers: Answers, track: Track) -> Figure:
+def risk(answers: Confidences, task: TaskConfig) -> Figure:
     wrong = answers.wrong[np.argsort(-answers.confidence, kind="stable")]
     counts = np.arange(1, len(wrong) + 1)
     figure, axes = _axes(xlabel="most confident share of rows, %", ylabel="wrong among them, %")
     axes.plot(100 * counts / len(wrong), 100 * wrong.cumsum() / counts, color=TEAM)
-    if track.max_error is not None:
-        axes.axhline(100 * track.max_error, color=OTHER, linestyle="--", label="the bound")
-        if (threshold := track.policy().threshold) is not None:
+    if task.max_error is not None:
+        axes.axhline(100 * task.max_error, color=OTHER, linestyle="--", label="the bound")
+        if (threshold := task.policy().threshold) is not None:
             axes.axvline(100 * np.mean(answers.confidence >= threshold), color=OURS, label="verified up to here")
         axes.legend()
     return figure
 
 
-def cost(figures: Mapping[str, Any], pool: Mapping[str, Any], track: Track) -> Figure:
-    figure, axes = _axes(xlabel="cost of a question (the team's average member = 1)", ylabel=f"{track.metric}, %")
-    unit = np.mean([pool[name]["cost"] for name in track.team])
+def cost(figures: HeldOutFigures, pool: Mapping[str, MemberFigures], task: TaskConfig) -> Figure:
+    figure, axes = _axes(xlabel="cost of a question (the team's average member = 1)", ylabel=f"{task.metric}, %")
+    unit = np.mean([pool[name]["cost"] for name in task.team])
     alone = [(pool[name]["cost"] / unit, 100 * rival["score"]["value"]) for name, rival in figures["members"].items()]
     axes.plot(*zip(*alone, strict=True), "o", color=OTHER, alpha=0.5, label="members alone")
     points = [(policy["cost"], 100 * policy["score"]["value"]) for policy in figures["policies"]]
     axes.plot(*zip(*points, strict=True), "o-", color=TEAM, label="policies")
-    axes.plot(*points[track.default_policy], "*", color=OURS, markersize=16, label="the default")
+    axes.plot(*points[task.default_policy], "*", color=OURS, markersize=16, label="the default")
     axes.legend()
     return figure

@@ -116,7 +116,7 @@ async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerato
     try:
         while not isinstance(event := await job.events.get(), Exception):
             yield event
-        status = 503 if hasattr(event, "is_outage") else 400 if isinstance(event, ValueError) else 500
+        status = 503 if getattr(event, "is_outage", False) else 400 if isinstance(event, ValueError) else 500
         raise Refusal(status, str(event))
     finally:
         watcher.cancel()

@@ -43,7 +43,7 @@ def write_replies(member: Any, jobs: Sequence[Job]) -> None:
         try:
             pictures = list(open_pictures(job.task.images))
             keys = [pixel_digest(picture) for picture in pictures]
-            prompts.append(member.prompts.encode_turns(job.task.turns, pictures, keys, member.spec.open_tiles))
+            prompts.append(member.prompts.encode_turns(job.task.turns, pictures, keys, member.config.open_tiles))
             replies.append(Reply(job, member, len(prompts[-1])))
         except ValueError as error:
             job.send(error)

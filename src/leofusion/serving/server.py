@@ -9,7 +9,7 @@ from typing import Any
 
 import uvicorn
 
-from ..ensemble.asking import load_pipeline
+from ..inference.asking import load_pipeline
 from .app import build_app
 from .guard import Guard
 from .image_sources import ImageSources

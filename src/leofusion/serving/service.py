@@ -17,9 +17,9 @@ class Service:
     def __init__(self, vqa: V3FusionPipeline) -> None:
         self.vqa = vqa
         list(vqa.answer_windows([]))  # refuses a budget that cannot be met
-        for seat in vqa.seats.values():
-            seat.warm_up(probes())
-        alone = next(iter(vqa.seats.values())).member if len(vqa.seats) == 1 and not vqa.model.config.tracks else None
+        for slot in vqa.slots.values():
+            slot.warm_up(probes())
+        alone = next(iter(vqa.slots.values())).member if len(vqa.slots) == 1 and not vqa.model.config.tasks else None
         # A lone model can hold a conversation. An ensemble answers questions.
         self.speaker: Any = alone if hasattr(alone, "runner") else None
 
@@ -34,9 +34,9 @@ class Service:
     def _explanation(self, row: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
         kind = "choice" if "probabilities" in result else "open"
         asked = {*result["members"], *result.get("failed", ())}
-        explanation: dict[str, Any] = {"skipped": [name for name in self.vqa.tracks[kind].team if name not in asked]}
+        explanation: dict[str, Any] = {"skipped": [name for name in self.vqa.tasks[kind].team if name not in asked]}
         if self.speaker and self.speaker.model.config.model_type == "leo":
-            spec, images = self.speaker.spec, self.speaker.prompts.processor.image_processor
+            spec, images = self.speaker.config, self.speaker.prompts.processor.image_processor
             limit = getattr(spec, f"{kind}_tiles") or images.max_tiles
             sizes = [open_picture(image).size for image in row["images"]]
             explanation["tiles"] = images.tile_grids([size[::-1] for size in sizes], limit, images.tile_budget)

@@ -11,7 +11,7 @@ import torch
 from huggingface_hub import cached_assets_path
 
 from ..configuration.configuration_leo import TOWERS
-from ..modeling.packed_linear import pack_linear_layers
+from ..configuration.remote_code import installed_acceleration
 from ..modeling.towers import encode_with
 from .feature_cache import FeatureCache
 from .tiles import TiledImage
@@ -65,7 +65,8 @@ class FrozenTowers:
         self.keys = FeatureKeys(self.towers, model.config, image_processor)
         self.cache: FeatureCache | None = None
         for tower in self.towers.values():
-            pack_linear_layers(tower)
+            if acceleration := installed_acceleration():
+                acceleration.pack_linear_layers(tower)
 
     def open_cache(self, folder: Any, gigabytes: float, images: Iterable[TiledImage], share: tuple[int, int]) -> None:
         """`images` are those of this run; `share` is as in `FeatureCache`."""

@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 import yaml
 
 from ..configuration.configuration_leo import TOWERS
-from ..configuration.member_spec import QUANTIZATIONS
+from ..configuration.configuration_v3fusion import QUANTIZATIONS
 
 FORMAT_VERSION = 1
 LEARNING_RATES = {"align": 4e-4, "instruct": 4e-5}

@@ -9,7 +9,8 @@ from transformers.utils import ADAPTER_CONFIG_NAME
 from ..composition.checkpoints import find_file, load_complete, read_config
 from ..configuration.configuration_leo import LeoConfig
 from ..modeling.modeling_leo import LeoForConditionalGeneration
-from ..pipelines.local_loading import best_dtype, quantization
+from ..pipelines.member_loading import quantization
+from ..pipelines.members import best_dtype
 from .recipe import Recipe
 
 

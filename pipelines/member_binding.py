@@ -1,0 +1,146 @@
+"""From members as a caller names them to their slots. A caller's settings are read here, and nowhere else."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+
+from huggingface_hub import HfApi, is_offline_mode
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
+
+from ..configuration.configuration_v3fusion import Json, MemberConfig
+from .endpoint_client import Endpoint
+from .member_fingerprints import object_fingerprint, weights_digest
+from .member_slots import MemberSlot
+from .members import Member, Runtime
+
+# A Hub id, a folder or an address; a dict of the settings of `MemberConfig`, `Endpoint` and `PLACEMENT`; or an object.
+type MemberSource = str | os.PathLike[str] | Json | Member
+type Members = Sequence[MemberSource] | Mapping[str, MemberSource]
+
+PLACEMENT = ("device", "dtype")
+ENDPOINT_SETTINGS = [field.name for field in fields(Endpoint) if field.name != "url"]
+# What ceases to hold when another model is bound.
+TIED_TO_THE_MODEL = ("model", "revision", "answer_prefix", "quantize", "served_as", "fingerprint", "reported_as")
+
+
+def make_slots(members: Members, runtime: Runtime, **defaults: object) -> dict[str, MemberSlot]:
+    """By name. `defaults` are settings for the members that do not state them."""
+    if isinstance(members, str) or not len(members):
+        raise ValueError(f"`members` is a list of at least one Hub id, folder or member object, not {members!r}.")
+    named = members.items() if isinstance(members, Mapping) else [(None, member) for member in members]
+    slots: dict[str, MemberSlot] = {}
+    for name, member in named:
+        settings = _settings_of(member)
+        if settings is None:
+            slot = _object_slot(member, name, runtime)
+        else:
+            slot = _slot(defaults, {"name": name or settings.get("model"), **settings}, runtime)
+        if slot.name in slots:
+            raise ValueError(f"Two members are named {slot.name!r}; pass a dict to name them apart.")
+        slots[slot.name] = slot
+    return slots
+
+
+def fitted_slot(config: MemberConfig, runtime: Runtime) -> MemberSlot:
+    """For a member of a stored ensemble, whose folder may have been written to since."""
+    digest = None if config.served_as else weights_digest(config.model)
+    if digest is None:
+        return MemberSlot(config, runtime)
+    slot = MemberSlot(replace(config, fingerprint=digest), runtime)
+    slot.is_as_fitted = config.fingerprint in (None, digest)
+    return slot
+
+
+def bind_members(slots: dict[str, MemberSlot], bind: Mapping[str, MemberSource], runtime: Runtime) -> None:
+    """Put other models in some slots, or the same ones elsewhere. What a binding does not say stays."""
+    for name, member in bind.items():
+        if name not in slots:
+            raise ValueError(f"Unknown member {name!r} in bind; the members are {', '.join(slots)}.")
+        before = slots[name]
+        settings = _settings_of(member)
+        if settings is None:
+            slot = _object_slot(member, name, runtime)
+            slot.config = MemberConfig.from_dict(_untied(before.config) | {"fingerprint": slot.config.fingerprint})
+        else:
+            slot = _rebound(before, settings | {"name": name}, runtime)
+        only_moved = settings is not None and before.endpoint is None and settings.keys() <= set(PLACEMENT)
+        slot.is_as_fitted = before.is_as_fitted and (only_moved or slot.config.scores_as(before.config))
+        slots[name] = slot
+
+
+def _rebound(before: MemberSlot, settings: Json, runtime: Runtime) -> MemberSlot:
+    fitted = before.config
+    if before.endpoint and not settings.keys() & {"model", "revision", "endpoint"}:
+        kept = {key: getattr(before.endpoint, key) for key in ENDPOINT_SETTINGS}
+        settings = {**kept, "endpoint": before.endpoint.url, **settings}
+    if "endpoint" in settings:
+        hub_id = None if os.path.isabs(fitted.model or "") else fitted.model
+        slot = _slot(fitted.to_dict(), {"model": fitted.served_as or hub_id, **settings}, runtime)
+        slot.config.model = fitted.model  # so that a saved copy still names what was fitted
+        return slot
+    if settings.keys() & {"model", "revision"}:
+        return _slot(_untied(fitted), {"model": fitted.model, **settings}, before.runtime)
+    changed = _slot(fitted.to_dict(), settings, before.runtime)
+    return MemberSlot(changed.config, changed.runtime, before.own_member)
+
+
+def _untied(config: MemberConfig) -> Json:
+    return {key: value for key, value in config.to_dict().items() if key not in TIED_TO_THE_MODEL}
+
+
+def _settings_of(member: MemberSource) -> Json | None:
+    """`None` for an object."""
+    if isinstance(member, str | os.PathLike):
+        source = os.fspath(member)
+        return {"endpoint" if "://" in source else "model": source}
+    return dict(member) if isinstance(member, Mapping) else None
+
+
+def _object_slot(member: object, name: str | None, runtime: Runtime) -> MemberSlot:
+    name = name or str(getattr(member, "name", type(member).__name__))
+    if not hasattr(member, "score_choices") and not hasattr(member, "answer"):
+        raise ValueError(f"Unknown member {name!r}: it has no `score_choices` or `answer`.")
+    config = MemberConfig(name, fingerprint=object_fingerprint(member))
+    return MemberSlot(config, runtime, member)  # type: ignore[arg-type]
+
+
+def _slot(defaults: Json, given: Json, runtime: Runtime) -> MemberSlot:
+    """Deals the settings out to a runtime, an endpoint and a config."""
+    if "api_key" in given:
+        raise ValueError("Keys come from the environment: name the variable with api_key_env.")
+    if not given["name"]:
+        raise ValueError('A member needs a model or a name, as in {"model": ..., "endpoint": ...}.')
+    settings = defaults | given
+    runtime = replace(runtime, **_pop(settings, PLACEMENT))
+    if "endpoint" in settings:
+        endpoint = Endpoint(settings.pop("endpoint"), **_pop(settings, ENDPOINT_SETTINGS))
+        settings["served_as"] = settings.pop("model", None) or settings["name"]
+        settings["fingerprint"] = endpoint.fingerprint
+        return MemberSlot(MemberConfig.from_dict(settings), runtime, endpoint=endpoint)
+    config = MemberConfig.from_dict(settings)
+    return MemberSlot(_pinned(config, runtime) if "model" in given else config, runtime)
+
+
+def _pop(settings: Json, keys: Sequence[str]) -> Json:
+    return {key: settings.pop(key) for key in keys if key in settings}
+
+
+def _pinned(member: MemberConfig, runtime: Runtime) -> MemberConfig:
+    """Check that the member exists, and fix it to a Hub commit, or to an absolute path and its weights."""
+    if member.model is None:
+        return replace(member, fingerprint=None)
+    if os.path.isdir(member.model):
+        if not any(os.path.isfile(os.path.join(member.model, name)) for name in (CONFIG_NAME, ADAPTER_CONFIG_NAME)):
+            raise ValueError(
+                f"Unknown member {member.name!r}: the folder has no {CONFIG_NAME} or {ADAPTER_CONFIG_NAME}."
+            )
+        return replace(member, model=os.path.abspath(member.model), fingerprint=weights_digest(member.model))
+    offline = runtime.local_files_only or is_offline_mode()
+    try:
+        api = HfApi(token=runtime.token)
+        commit = api.resolve_revision(member.model, revision=member.revision, local_files_only=offline)
+    except Exception as error:
+        raise ValueError(
+            f"Unknown member {member.name!r}: neither a folder nor a Hub model within reach ({type(error).__name__})."
+        ) from error
+    return replace(member, revision=commit.resolved, fingerprint=None)

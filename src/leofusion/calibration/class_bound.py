@@ -1,0 +1,63 @@
+"""Keeps a rare class from being verified as a common one, which a bound on all errors together would allow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..data.splits import one_per_group
+from .error_bound import Confidences, fewest_groups, passes
+
+MAX_MISSED = 0.2
+ENOUGH = fewest_groups(MAX_MISSED)  # groups of a class, for a test of its own
+
+
+def class_floor(test: Confidences, labels: NDArray, classes: Sequence[str], seed: int) -> float:
+    """The lowest threshold that verifies at most `MAX_MISSED` of any class as another, with 90% confidence.
+
+    Classes with too few groups share one test, and `seen_floor` watches each of them.
+    """
+    missed = _missed_by_class(test, labels, classes, seed)
+    small = [own for own in missed.values() if len(own) < ENOUGH]
+    tested = [own for own in missed.values() if len(own) >= ENOUGH] + ([np.concatenate(small)] if small else [])
+    floors = [_above(own, passes(np.arange(len(own)), len(own), MAX_MISSED).sum() - 1) for own in tested]
+    return max(floors, default=0.0)
+
+
+def seen_floor(parts: Sequence[tuple[Confidences, NDArray]], classes: Sequence[str], seed: int) -> float:
+    """The lowest threshold at which no class is seen, in all these labelled rows together, to lose over a fifth."""
+    by_part = [_missed_by_class(answers, labels, classes, seed) for answers, labels in parts]
+    missed = [np.concatenate([part[name] for part in by_part]) for name in classes]
+    return max((_above(own, int(MAX_MISSED * len(own))) for own in missed), default=0.0)
+
+
+def expected_floor(tuning: Confidences, labels: NDArray, classes: Sequence[str], groups: int, seed: int) -> float:
+    """What `class_floor` is likely to be on so many held-out groups, with a miss to spare. It only plans the tests."""
+    scale, floors = groups / len(np.unique(tuning.groups)), [seen_floor([(tuning, labels)], classes, seed)]
+    for own in _missed_by_class(tuning, labels, classes, seed).values():
+        held_out = max(ENOUGH, round(scale * len(own)))
+        allowed = max(0, passes(np.arange(held_out), held_out, MAX_MISSED).sum() - 2)
+        if scale * len(own) >= ENOUGH / 2:
+            floors.append(_above(own, int(len(own) * allowed / held_out)))
+    return max(floors)
+
+
+def too_rare(test: Confidences, labels: NDArray, classes: Sequence[str]) -> dict[str, int]:
+    """The classes that have too few groups for a test even together, with their groups."""
+    counts = {name: len(np.unique(test.groups[labels == name])) for name in classes}
+    small = {name: count for name, count in counts.items() if count < ENOUGH}
+    return small if sum(small.values()) < ENOUGH else {}
+
+
+def _missed_by_class(answers: Confidences, labels: NDArray, classes: Sequence[str], seed: int) -> dict[str, NDArray]:
+    """For one row of each of a class's groups: the confidence of a wrong answer that could be verified, or -1."""
+    missed = np.where(answers.wrong & answers.eligible, answers.confidence, -1.0)
+    rows = {name: np.flatnonzero(labels == name) for name in classes}
+    return {name: missed[own[one_per_group(answers.groups[own], seed)]] for name, own in rows.items()}
+
+
+def _above(missed: NDArray, allowed: int) -> float:
+    """The lowest threshold that lets at most `allowed` of these through."""
+    if allowed < 0:
+        return np.inf
+    return float(np.nextafter(np.sort(missed)[-1 - allowed], np.inf)) if allowed < len(missed) else 0.0

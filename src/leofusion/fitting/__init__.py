@@ -1,0 +1,1 @@
+"""Makes an ensemble from labelled records: `fit` and `recalibrate`."""

@@ -1,0 +1,47 @@
+"""A recipe picks a team and trains its heads. This is what each is given, and what it hands on to be calibrated."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ..calibration.out_of_fold import OutOfFold
+from ..configuration.manifest import SearchLog
+from ..modeling.heads import Head
+from ..records.record_set import RecordSet
+
+DEFAULT_TEAM_LIMIT = 6
+
+
+@dataclass
+class FitSettings:
+    """The arguments of `fit` that recipes read."""
+
+    max_members: int | None = None
+    max_error: float = 0.05
+    fitness: str | Mapping[str, float] | None = None
+    search: str = "auto"
+    led: bool | None = None
+    led_base: str = "facebook/bart-base"
+    led_minutes: float = 45
+    seed: int = 0
+
+
+@dataclass
+class FittedTeam:
+    """
+    Attributes:
+        names: The members, in the order that they are consulted.
+        heads: One for the whole team, or one for each length of its prefix.
+        log: For the manifest.
+        best_member, rule, uncertainty_threshold: As in `TaskConfig`.
+        refit: Trains the same heads for the same team on other rows.
+    """
+
+    names: list[str]
+    heads: list[Head]
+    out_of_fold: OutOfFold
+    best_member: str
+    log: SearchLog = field(default_factory=SearchLog)
+    rule: Literal["error_bound", "uncertainty"] = "error_bound"
+    uncertainty_threshold: float | None = None
+    refit: Callable[[RecordSet], list[Head]] | None = None

@@ -1,0 +1,1 @@
+"""Runs models over questions: `ask`, `predict`, `record` and `evaluate`."""

@@ -1,0 +1,77 @@
+"""`ask`: one answer, from an ensemble or from any single VLM."""
+
+import os
+from collections.abc import Sequence
+from typing import Unpack, cast
+
+from transformers import PreTrainedConfig
+from transformers.utils import find_adapter_config_file
+
+from ..configuration.configuration_v3fusion import Json, V3FusionConfig
+from ..modeling.modeling_v3fusion import V3FusionModel
+from ..pipelines.member_binding import MemberSource
+from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
+from ..pipelines.results import Result
+from ..processing.pictures import ImageSource
+from ..registration_v3fusion import DEFAULT_ENSEMBLE
+
+type ModelSource = V3FusionPipeline | MemberSource | None
+
+
+def ask(
+    image: ImageSource,
+    question: str,
+    choices: Sequence[str] | None = None,
+    model: ModelSource = None,
+    hint: str = "",
+    **settings: Unpack[PipelineSettings],
+) -> Result:
+    """Answer one question.
+
+    Args:
+        image: A path, a URL, bytes, a PIL image or an array.
+        choices: The options; `None` for an open question.
+        model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
+        hint: Context for the question.
+        settings: Those of `V3FusionPipeline`.
+
+    Returns:
+        The pipeline's result.
+
+    Example:
+        >>> ask("examples/chart.png", "Which year is highest?", ["2020", "2021"])["answer"]
+        '2021'
+    """
+    vqa = load_pipeline(model, **settings)
+    return vqa(image=image, question=question, choices=choices, hint=hint)
+
+
+def load_pipeline(model: ModelSource = None, **settings: Unpack[PipelineSettings]) -> V3FusionPipeline:
+    """A pipeline from an ensemble's folder or Hub id, or from one VLM as a team of one. A pipeline stays as it is."""
+    if hasattr(model, "answer_windows"):  # not `isinstance`: a checkpoint's copy of the class is another class
+        if settings:
+            raise ValueError(f"A pipeline keeps its own settings: give {', '.join(settings)} to `pipeline` instead.")
+        return cast("V3FusionPipeline", model)
+    if not isinstance(model, str | os.PathLike | None):
+        return V3FusionPipeline(members=[model], **settings)
+    source = os.path.expanduser(model or DEFAULT_ENSEMBLE)
+    config = _config_of(source)
+    if not config and not _is_adapter(source):
+        raise ValueError(f"Unknown model {source!r}: it is neither a checkpoint folder nor a Hub model within reach.")
+    if config.get("model_type") == V3FusionConfig.model_type:
+        return V3FusionPipeline(V3FusionModel.from_pretrained(source), **settings)
+    return V3FusionPipeline(members=[source], **settings)
+
+
+def _config_of(source: str) -> Json:
+    try:
+        return PreTrainedConfig.get_config_dict(source)[0]
+    except OSError, ValueError:
+        return {}
+
+
+def _is_adapter(source: str) -> bool:
+    try:
+        return find_adapter_config_file(source) is not None
+    except OSError, ValueError:
+        return False

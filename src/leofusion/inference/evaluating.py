@@ -1,0 +1,165 @@
+"""`evaluate`: score an ensemble, a single model or saved answers on labelled questions."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from ..configuration.configuration_v3fusion import Kind, V3FusionConfig
+from ..data import QuestionTable, Source, read_questions
+from ..data.cells import as_text
+from ..evaluation.classes import Classes
+from ..evaluation.comparison import RivalScores, compare, verification
+from ..evaluation.figures import Evaluation, FurtherFigures, KindFigures
+from ..evaluation.saved_answers import read_answers
+from ..evaluation.scoring import Answer, Scorer, Scores
+from ..modeling.modeling_v3fusion import V3FusionModel
+from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
+from ..records.member_columns import find_members
+from ..records.runs import Run
+from .asking import ModelSource, load_pipeline
+from .model_answers import ModelAnswer, answer_rows
+from .replaying import replaying
+from .scored_rows import select_rows
+
+FORMAT_VERSION = 1
+
+
+def evaluate(
+    model: ModelSource = None,
+    data: Source = (),
+    *,
+    answers: Source | None = None,
+    metric: str | None = None,
+    judge: str | None = None,
+    records: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    **settings: Unpack[PipelineSettings],
+) -> Evaluation:
+    """Score a model, or saved answers, on labelled questions.
+
+    Args:
+        model: An ensemble, a LEO, any Hub VLM or a member's column in `data`; by default the packaged ensemble.
+        data: Anything that `read_questions` reads, with its `columns` and `limit`.
+        answers: In place of `model`: what `predict` wrote, any table of ids and answers, or answers by id.
+        metric: For open questions; by default the one that suits the data. "driving" adds BLEU, METEOR and CIDEr.
+        judge: A classifier such as Lingo-Judge, to score open answers as well.
+        records: A folder to keep the members' outputs in, so that the run can be resumed and reused.
+        settings: Those of `V3FusionPipeline`.
+
+    Returns:
+        Figures overall and for each kind of question, with the rows that were left out or failed, as plain JSON values.
+
+    Example:
+        >>> evaluate("my-ensemble", "test.parquet")["score"]
+        {'value': 0.85, 'low': 0.82, 'high': 0.88}
+    """
+    if model is not None and answers is not None:
+        raise ValueError("Give a model or saved answers, not both.")
+    table = read_questions(data, columns=columns, limit=limit)
+    vqa = _load(model, table, settings) if answers is None else None
+    run = Run(Path(), len(table))
+    rows_by_kind, left_out = select_rows(table, vqa.model if vqa else None, run)
+    scorers = {kind: Scorer.for_rows(kind, rows, metric, judge) for kind, rows in rows_by_kind.items()}
+    ids = [label["id"] for rows in rows_by_kind.values() for label in rows.labels.values()]
+    saved = read_answers(answers, ids) if ids and answers is not None else {}
+
+    parts = []
+    by_kind: dict[Kind, KindFigures] = {}
+    with (
+        nullcontext(records) if records else tempfile.TemporaryDirectory() as folder,
+        replaying(vqa, table) if vqa else nullcontext(),
+    ):
+        for kind, rows in rows_by_kind.items():
+            scorer = scorers[kind]
+            given: dict[int, Answer | None]
+            if vqa:
+                answered = answer_rows(vqa, kind, rows, scorer.metric, Path(folder, kind).expanduser(), run)
+                given = {number: own.answer for number, own in answered.items()}
+            else:
+                answered = {}
+                given = {number: saved.get(as_text(label["id"])) for number, label in rows.labels.items()}
+            if not given:
+                continue
+            kind_answers = list(given.values())
+            scores = scorer.score([rows.labels[number] for number in given], kind_answers)
+            verified = np.array([number in answered and answered[number].verified for number in given])
+            further = scorer.further_figures(scores, kind_answers)
+            if vqa:
+                further |= _team_figures(vqa, kind, list(answered.values()), scores, verified)
+            further |= _class_figures(scores, kind_answers, verified)
+            by_kind[kind] = {**scores.figures(), **further}
+            parts.append(scores)
+
+    failures = [reason for _, reason in sorted(run.failures.items())]
+    if not parts:
+        raise _nothing_scored(left_out, failures)
+    overall = Scores.joined(parts)
+    evaluation: Evaluation = {
+        "format_version": FORMAT_VERSION,
+        **overall.figures(),
+        "left_out": left_out,
+        "failures": failures,
+        "categories": overall.by_category(),
+    }
+    for kind, figures in by_kind.items():
+        evaluation[kind] = figures
+    return evaluation
+
+
+def _load(model: ModelSource, table: QuestionTable, settings: PipelineSettings) -> V3FusionPipeline:
+    """A member whose column is at hand needs neither a model nor the network."""
+    if isinstance(model, str) and model in table.extra_columns:
+        members = [member.to_dict() for member in find_members([table], [model])]
+        return V3FusionPipeline(V3FusionModel(V3FusionConfig(members=members)), **settings)
+    return load_pipeline(model, **settings)
+
+
+def _nothing_scored(left_out: Mapping[str, int], failures: Sequence[str]) -> ValueError:
+    reasons = [f"{count:,} {reason}" for reason, count in left_out.items()]
+    if failures:
+        reasons.append(f"{len(failures):,} failed, as {failures[0]}")
+    return ValueError(f"No row can be scored ({'; '.join(reasons) or 'there are none'}).")
+
+
+def _class_figures(scores: Scores, answers: Sequence[Answer | None], verified: np.ndarray) -> FurtherFigures:
+    classes = Classes.of(scores.rows, scores.groups)
+    if not classes.names:
+        return {}
+    said = []
+    for row, answer in zip(scores.rows, answers, strict=True):
+        choices = row["choices"] or []
+        pick = answer.pick(choices) if answer else None
+        said.append("" if pick is None else choices[pick])
+    return {"classes": classes.figures(scores.rows, said, verified, scores.groups)}
+
+
+def _team_figures(
+    vqa: V3FusionPipeline, kind: Kind, answers: Sequence[ModelAnswer], scores: Scores, verified: np.ndarray
+) -> FurtherFigures:
+    """The cost, and for more than a lone unfitted model, the verified answers and the comparison with its rivals."""
+    figures = FurtherFigures()
+    if len(vqa.tasks[kind].team) > 1 or kind in vqa.model.config.tasks:
+        rivals = RivalScores(
+            members=_columns([answer.member_scores for answer in answers]),
+            baselines=_columns([answer.baseline_scores for answer in answers]),
+        )
+        figures = {
+            "members_consulted": float(np.mean([answer.consulted for answer in answers])),
+            **verification(verified, scores.values, scores.groups),
+            **compare(scores.values, rivals, scores.groups),
+        }
+    timed = [(answer.seconds, answer.consulted) for answer in answers if answer.seconds]
+    if timed:
+        figures["seconds"] = float(np.mean([sum(seconds[:consulted]) for seconds, consulted in timed]))
+        for position, member in enumerate(figures.get("members", {}).values()):
+            member["seconds"] = float(np.mean([seconds[position] for seconds, _ in timed]))
+    return figures
+
+
+def _columns(rows: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import confusion_matrix, recall_score
+
+from benchmarks.trust_cases import inspections
+from leofusion import V3FusionModel, V3FusionPipeline, evaluate, fit
+from leofusion.calibration.class_bound import class_floor, seen_floor
+from leofusion.calibration.error_bound import Confidences
+from leofusion.evaluation.classes import Classes
+from leofusion.evaluation.table import format_report
+from tests.support.synthetic_records import choice_rows, fitted
+
+
+def parts(count, defects, skill, seed=0):
+    random = np.random.default_rng(seed)
+    return inspections(random, (np.arange(count) < defects).astype(int), skill)
+
+
+def test_weak_members_do_not_get_a_rare_class_verified_away():
+    vqa = V3FusionPipeline(fitted(parts(3000, 90, skill=0.6)))
+    results = vqa(parts(1000, 1000, skill=0.6, seed=1))
+    assert np.mean([result["answer"] == "good" for result in results]) > 0.5
+    assert np.mean([result["verified"] and result["answer"] == "good" for result in results]) <= 0.2
+
+
+@pytest.mark.parametrize("defects", [0, 6])
+def test_too_few_rows_of_a_class_verify_nothing_and_the_message_names_it(defects):
+    model = fitted(parts(400, defects, skill=4))
+    assert all(policy.threshold is None for policy in model.config.task("choice").policies)
+    assert "'defect' has" in model.config.manifest["choice"]["held_out"]["unverified"]
+
+
+@pytest.mark.parametrize("count", [11, 30, 100])
+def test_the_floor_is_the_order_statistic_that_the_beta_law_asks_for(count):
+    """If all of a class is missed at uniform confidence, the share above its k-th highest is Beta(k, n + 1 - k)."""
+    confidence = np.random.default_rng(0).random(count)
+    answers = Confidences(confidence, np.ones(count, bool), np.arange(count), np.ones(count, bool))
+    rank = (confidence >= class_floor(answers, np.full(count, "rare"), ["rare"], 0)).sum() + 1
+    assert stats.beta.sf(0.2, rank, count + 1 - rank) <= 0.1 < stats.beta.sf(0.2, rank + 1, count - rank)
+
+
+def test_options_that_do_not_recur_or_are_never_right_are_no_classes():
+    assert not Classes.of(choice_rows(100), np.arange(100)).names
+    rows = [
+        {"question": "Is it?", "choices": ["Good", "defect", "unsure"], "answer_index": number % 2}
+        for number in range(40)
+    ]
+    assert list(Classes.of(rows, np.arange(40)).names.values()) == ["defect", "Good"]
+
+
+def test_figures_by_class_equal_scikit_learn_s_and_reach_the_report(tmp_path):
+    folder, rows = fit(parts(1500, 300, skill=1.3), tmp_path / "ensemble"), parts(500, 100, skill=1.3, seed=1)
+    report, results = evaluate(folder, rows), V3FusionPipeline(V3FusionModel.from_pretrained(folder))(rows)
+    names, classes = ["defect", "good"], report["choice"]["classes"]
+    right, said = [row["choices"][row["answer_index"]] for row in rows], [result["answer"] for result in results]
+    assert [classes[name]["recall"]["value"] for name in names] == pytest.approx(
+        recall_score(right, said, average=None)
+    )
+    matrix = [[classes[name]["answered_as"][answer] for answer in names] for name in names]
+    assert matrix == confusion_matrix(right, said).tolist()
+    missed = sum(result["verified"] and result["answer"] == "good" for result in results[:100])
+    assert classes["defect"]["verified_misses"]["value"] == pytest.approx(missed / 100) and missed
+    assert f"defect {matrix[0][0]}" in format_report(report)
+    page = (folder / "report.html").read_text()
+    assert "Confusion matrix" in page and "<td>defect</td>" in page
+
+
+def test_a_rare_answer_to_one_question_does_not_hide_behind_the_same_answer_to_another():
+    daylight = [row | {"id": f"d{row['id']}", "question": "Is it daylight?"} for row in parts(1500, 750, skill=4)]
+    model = fitted(parts(1500, 45, skill=0.6) + daylight)
+    results = V3FusionPipeline(model)(parts(500, 500, skill=0.6, seed=1))
+    assert np.mean([result["verified"] and result["answer"] == "good" for result in results]) <= 0.2
+    assert (
+        "defect (is it daylight)"
+        in evaluate(
+            V3FusionPipeline(model), [row | {"hint": "new"} for row in parts(100, 50, skill=1) + daylight[700:800]]
+        )["choice"]["classes"]
+    )
+
+
+def test_a_tiny_class_that_members_cannot_see_does_not_hide_among_other_small_ones():
+    labels = np.array(["hidden"] * 2 + list("abcd") * 8)
+    answers = Confidences(np.full(34, 0.9), labels == "hidden", np.arange(34), np.ones(34, bool))
+    classes = sorted(set(labels))
+    assert class_floor(answers, labels, classes, 0) < 0.9 < seen_floor([(answers, labels)], classes, 0)
