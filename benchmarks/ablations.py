@@ -42,7 +42,7 @@ def variants(train: RecordSet, test: RecordSet) -> Iterator[tuple[str, np.ndarra
             heads[key] = fuse_team(rows.take(names=team), FitSettings(), led=False)
         return heads[key]
 
-    yield "5: pruning, then voting", baseline_scores(test.take(names=paper("appendix").team))["voting"]
+    yield "5: pruning, then voting", baseline_scores(test.take(names=paper("appendix").names))["voting"]
     yield "5: the MLP on all six", scored(paper(None), test, rectify=False)
     yield "5: pruning and the MLP", scored(paper("appendix"), test, rectify=False)
     yield "5: pruning, the MLP and rectification", scored(paper("appendix"), test)

@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="leave out the fifth that defaults are never tuned on")
     arguments, gains = parser.parse_args(), []
     print_row(
-        *("RecordSet", "Ensemble", "Best member", "A-D", "With a head", "Gain", "Gain, untuned fifth", "Worst pool"),
+        *("Pool", "Ensemble", "Best member", "A-D", "With a head", "Gain", "Gain, untuned fifth", "Worst pool"),
         *("Consulted", "Against whole team", "Verified", "Wrong among them", "Calibration error"),
     )
     for path in arguments.pools:

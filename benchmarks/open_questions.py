@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true", help="leave out the fifth that defaults are never tuned on")
     arguments = parser.parse_args()
     print_row(
-        *("RecordSet", "Rows", "Ensemble", "Best member", "Extracted", "Gain", "Gain over extracted"),
+        *("Pool", "Rows", "Ensemble", "Best member", "Extracted", "Gain", "Gain over extracted"),
         *("Gain, untuned fifth", "AUROC", "Consulted", "Verified", "CPU seconds a fit"),
     )
     for path in arguments.pools:

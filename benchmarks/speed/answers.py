@@ -74,7 +74,7 @@ def against_loops(arguments) -> None:
         print_row(f"{len(rows)} rows", "Seconds a row", "Times ours", "Right", "Of")
         for name, times in seconds.items():
             texts, ours = list(chain(*said[name])), sum(seconds["The pipeline"][: len(times)])
-            right = sum(map(score, texts, rows, strict=True))
+            right = sum(map(score, texts, rows[: len(texts)], strict=True))
             print_row(name, sum(times) / len(texts), sum(times) / ours, int(right), len(texts))
 
 
@@ -85,7 +85,8 @@ def all_unseen(arguments) -> None:
     rows = [row for row in read_questions(arguments.data / SETS["choice"], limit=300) if not is_fitted(row, seen)]
     seconds, results = timed(lambda: vqa(rows))
     right = np.array([result["answer_index"] == row["answer_index"] for result, row in zip(results, rows, strict=True)])
-    score, verified = (np.array([result[key] for result in results]) for key in ("score", "verified"))
+    scores = [result["score"] for result in results if result["score"] is not None]
+    verified = np.array([result["verified"] for result in results])
     print_row(
         "Rows", "Seconds a row, loading included", "Members", "Accuracy", "Mean score", "Verified", "Wrong of those"
     )
@@ -95,7 +96,7 @@ def all_unseen(arguments) -> None:
         seconds / len(rows),
         consulted,
         100 * right.mean(),
-        100 * score.mean(),
+        100 * np.mean(scores),
         verified.sum(),
         (verified & ~right).sum(),
     )

@@ -47,7 +47,7 @@ class PlainMember:
 
     @torch.no_grad()
     def letters(self, rows: Sequence[dict]) -> list[str]:
-        """One forward pass a row, read after the member's answer_prefix."""
+        """One forward pass a row, read after the member's answer prefix."""
         outputs = (
             self.model(**self.inputs([row], self.config.answer_prefix), logits_to_keep=1, use_cache=False)
             for row in rows
