@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 # How models mark their thoughts: Qwen, GLM and DeepSeek; prompted models; Magistral; Kimi; Gemma.
@@ -33,7 +33,9 @@ def final_answer(reply: str) -> str:
     *before, tagged = _ANSWER_START.split(text)
     if before:
         return _ANSWER_END.split(tagged)[0].strip()
-    return "" if THOUGHT_START.match(text.lstrip()) else _ANSWER_END.split(text)[0].strip()
+    if THOUGHT_START.match(text.lstrip()):
+        return ""
+    return _ANSWER_END.split(text)[0].strip()
 
 
 def without_full_stop(answer: str) -> str:
@@ -73,6 +75,16 @@ def normalize_answer(text: str) -> str:
     """Lower case, without articles or punctuation, with digits for "zero" to "ten", as in the VQA benchmark.
 
     Numbers keep their sign and decimal point. An answer that is only an article or a symbol ("A", "+") is kept.
+
+    Args:
+        text: An answer or a reference.
+
+    Returns:
+        Its normal form, which is the same for answers that count as equal.
+
+    Example:
+        >>> normalize_answer("The two dogs!")
+        '2 dogs'
     """
     words = _WORD.findall(_plain(text).replace("'", ""))
     kept = [_DIGITS_FOR.get(word, word) for word in words if word not in _ARTICLES]
@@ -88,14 +100,29 @@ _YES_OR_NO = re.compile(
 
 def yes_or_no(answer: str) -> str | None:
     """The word that settles "Yes, there is a kite", in lower case. "No parking" and "No. 5" have none."""
-    return match[1].casefold() if (match := _YES_OR_NO.match(answer)) else None
+    match = _YES_OR_NO.match(answer)
+    return match[1].casefold() if match else None
 
 
 def parse_number(text: str) -> float | None:
-    """The value of a text that is one number, such as "-1,200.50", "$5", "45%" (45), "3/4" or "Two."; else None."""
+    """Read a text that is one number.
+
+    Args:
+        text: Such as "-1,200.50", "$5", "45%" (which is 45), "3/4" or "Two.".
+
+    Returns:
+        Its value; `None` for any other text.
+
+    Example:
+        >>> parse_number("3/4"), parse_number("5 apples")
+        (0.75, None)
+    """
     text = _DECIMAL_COMMA.sub(r"\1.", _plain(text).strip().rstrip(".%° "))
     match = _NUMBER.fullmatch(_NUMBER_WORDS.get(text, text))
-    if match is None or not (divisor := float(match[2] or 1)):
+    if match is None:
+        return None
+    divisor = float(match[2] or 1)
+    if divisor == 0:
         return None
     value = float(match[1]) / divisor
     return value if math.isfinite(value) else None
@@ -109,12 +136,16 @@ def find_numbers(text: str) -> list[float]:
 
 def final_number(answer: str) -> float | None:
     """The one number that an answer commits to: the first after "the answer is", or else the last."""
-    if (number := parse_number(answer)) is not None:
+    number = parse_number(answer)
+    if number is not None:
         return number
     *before, stated = _BEFORE_THE_ANSWER.split(answer)
-    if before and (numbers := find_numbers(stated)):
-        return numbers[0]
-    if numbers := find_numbers(answer):
+    if before:
+        numbers = find_numbers(stated)
+        if numbers:
+            return numbers[0]
+    numbers = find_numbers(answer)
+    if numbers:
         return numbers[-1]
     return parse_number(stated) if before else None
 
@@ -154,57 +185,134 @@ def _letter_in_another_language(text: str, choices: Sequence[str]) -> str | None
     text = re.sub(r":\s+", ": ", unicodedata.normalize("NFKC", text))
     clauses = [clause.strip() for clause in _CLAUSE_END.split(text)]
     stating = [clause for clause in clauses if _ANSWER_IN_OTHER_LANGUAGES.search(clause)]
-    for clause in stating or filter(_BESIDE_ANOTHER_SCRIPT.match, clauses[:1]):
-        for choice in choices:  # the C of "Vitamin C" is no label
-            clause = clause.replace(choice, " ") if len(choice.strip()) > 1 else clause
-        if (found := set(_LONE_CAPITAL.findall(clause))) and not _NOT_IN_OTHER_LANGUAGES.search(clause):
+    if not stating and _BESIDE_ANOTHER_SCRIPT.match(clauses[0]):
+        stating = clauses[:1]
+    for clause in stating:
+        for choice in choices:
+            if len(choice.strip()) > 1:  # the C of "Vitamin C" is no label
+                clause = clause.replace(choice, " ")
+        found = set(_LONE_CAPITAL.findall(clause))
+        if found and not _NOT_IN_OTHER_LANGUAGES.search(clause):
             return min(found) if len(found) == 1 else None
     return None
 
 
 def parse_choice(response: str, choices: Sequence[str]) -> int | None:
-    """The position of the option that a response picks, or None if it does not single one out.
+    """Find the option that a response picks.
 
     A bare capital is a letter before it is an option's text. Empty options are never picked.
+
+    Args:
+        response: A model's reply, with or without its thoughts.
+        choices: The options, in the order of their letters.
+
+    Returns:
+        The option's position; `None` if the response does not single one out.
+
+    Example:
+        >>> parse_choice("The answer is (B).", ["red", "blue"])
+        1
     """
     letters = {chr(ord("A") + index): index for index, choice in enumerate(choices[:26]) if choice.strip()}
-    response = response if response in choices else final_answer(response)
+    if response not in choices:
+        response = final_answer(response)
     if response in letters:
         return letters[response]
-    for spell in (str.strip, lambda text: text.strip().rstrip(".").casefold()):
-        same = [index for index, choice in enumerate(choices) if choice.strip() and spell(choice) == spell(response)]
-        if same:
-            return same[0]
+    index = _option_with_text(response, choices)
+    if index is not None:
+        return index
+
+    # From the surest sign to the weakest.
     text = response.replace("**", "").replace("`", "").strip()
-    if bare := _BARE_LETTER.fullmatch(unicodedata.normalize("NFKC", text).replace("。", ".")):
-        return letters.get(bare[1].upper())
-    if stated := _STATED.findall(text):
-        return letters.get("".join(stated[-1]))
-    if verdict := yes_or_no(text):
-        same = [index for index, choice in enumerate(choices) if choice.strip(" .").casefold() == verdict]
-        if same:
-            return same[0]
-    if text.startswith("A:") and len(named := _options_named(_SENTENCE_END.split(text)[0], choices)) == 1:
-        return min(named)  # Some models write "A:" for "Answer:".
-    opening = _OPENING.match(text)
-    if opening and opening[1] == "A" and "B" in _LISTED.findall(text):  # It recites the options.
-        return None
-    if opening and opening[1] in letters:
-        return letters[opening[1]]
-    if letter := _letter_in_another_language(text, choices):
+    letter = _stated_letter(text)
+    if letter is not None:
         return letters.get(letter)
-    if (closing := _CLOSING.search(text[-20:])) and closing[1] in letters and closing[1] not in choices:
-        return letters[closing[1]]
+    index = _option_at_start(text, choices)
+    if index is not None:
+        return index
+    if _recites_the_options(text):
+        return None
+    letter = _implied_letter(text, letters, choices)
+    if letter is not None:
+        return letters.get(letter)
+    return _option_mentioned(text, letters, choices)
+
+
+def _option_with_text(response: str, choices: Sequence[str]) -> int | None:
+    """The option that is the whole response: exactly, or else but for its case and full stop."""
+    for spell in (str.strip, _loose_spelling):
+        wanted = spell(response)
+        for index, choice in enumerate(choices):
+            if choice.strip() and spell(choice) == wanted:
+                return index
+    return None
+
+
+def _loose_spelling(text: str) -> str:
+    return text.strip().rstrip(".").casefold()
+
+
+def _stated_letter(text: str) -> str | None:
+    """A letter by itself, or the last one that is called the answer."""
+    if match := _BARE_LETTER.fullmatch(unicodedata.normalize("NFKC", text).replace("。", ".")):
+        return match[1].upper()
+    stated = _STATED.findall(text)
+    return "".join(stated[-1]) if stated else None
+
+
+def _option_at_start(text: str, choices: Sequence[str]) -> int | None:
+    """The option that an opening yes or no is, or the one that follows "A:", which some models write for "Answer:"."""
+    polarity = yes_or_no(text)
+    if polarity:
+        for index, choice in enumerate(choices):
+            if choice.strip(" .").casefold() == polarity:
+                return index
+    if text.startswith("A:"):
+        named = _options_named(_SENTENCE_END.split(text)[0], choices)
+        if len(named) == 1:
+            return min(named)
+    return None
+
+
+def _recites_the_options(text: str) -> bool:
+    opening = _OPENING.match(text)
+    return opening is not None and opening[1] == "A" and "B" in _LISTED.findall(text)
+
+
+def _implied_letter(text: str, letters: Mapping[str, int], choices: Sequence[str]) -> str | None:
+    """The letter that opens the text, is called the answer in another language, or closes the text."""
+    opening = _OPENING.match(text)
+    if opening and opening[1] in letters:
+        return opening[1]
+    letter = _letter_in_another_language(text, choices)
+    if letter:
+        return letter
+    closing = _CLOSING.search(text[-20:])
+    if closing and closing[1] in letters and closing[1] not in choices:
+        return closing[1]
+    return None
+
+
+def _option_mentioned(text: str, letters: Mapping[str, int], choices: Sequence[str]) -> int | None:
+    """The option that prose settles on: by its letter if any is mentioned, and otherwise by its words."""
     sentences = _SENTENCE_END.split(text)
-    by_letter = [
-        {letters[m[1] or m[2]] for m in _MENTIONED.finditer(s) if (m[1] or m[2]) in letters and not _denied(s, m)}
-        for s in sentences
-    ]
+    by_letter = [_options_lettered(sentence, letters) for sentence in sentences]
     if any(by_letter):
         return _single(by_letter, sentences)
-    if len(named := _options_named(text, choices)) < 2:
+    named = _options_named(text, choices)
+    if len(named) < 2:
         return min(named, default=None)
-    return _single([_options_named(sentence, choices) for sentence in sentences], sentences)
+    by_words = [_options_named(sentence, choices) for sentence in sentences]
+    return _single(by_words, sentences)
+
+
+def _options_lettered(sentence: str, letters: Mapping[str, int]) -> set[int]:
+    found = set()
+    for mention in _MENTIONED.finditer(sentence):
+        letter = mention[1] or mention[2]
+        if letter in letters and not _denied(sentence, mention):
+            found.add(letters[letter])
+    return found
 
 
 def _denied(sentence: str, mention: re.Match[str]) -> bool:
@@ -223,10 +331,12 @@ def _option_pattern(choice: str) -> re.Pattern[str] | None:
 
 
 def _options_named(sentence: str, choices: Sequence[str]) -> set[int]:
-    text, found = _plain(sentence), set()
+    text = _plain(sentence)
+    found = set()
     # Longest first, so that "dark red" does not also count as "red".
     for index in sorted(range(len(choices)), key=lambda index: -len(choices[index])):
-        if pattern := _option_pattern(choices[index]):
+        pattern = _option_pattern(choices[index])
+        if pattern:
             if any(not _denied(text, match) for match in pattern.finditer(text)):
                 found.add(index)
             text = pattern.sub("\0", text)
@@ -243,5 +353,6 @@ def _single(named: list[set[int]], sentences: list[str]) -> int | None:
         concluding = [
             options for options, text in zip(named, sentences, strict=True) if options and _CONCLUSION.search(text)
         ]
-        found = concluding[-1] if concluding else found
+        if concluding:
+            found = concluding[-1]
     return min(found) if len(found) == 1 else None

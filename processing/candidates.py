@@ -46,6 +46,8 @@ class Mention:
 
 @dataclass(slots=True)
 class Reading:
+    """What `read_response` finds in one response."""
+
     mentions: dict[str, Mention]  # by normal form
     stems: frozenset[str]
     words: int
@@ -65,30 +67,45 @@ def read_response(response: str) -> Reading:
     """The whole response, and each short run of words in it that could stand alone as an answer."""
     response = response.strip()
     words = list(_WORD.finditer(response))
-    words = words if len(words) <= MAX_WORDS else words[: MAX_WORDS // 2] + words[-MAX_WORDS // 2 :]
-    lower, total = [word[0].casefold() for word in words], len(words)
+    if len(words) > MAX_WORDS:
+        words = words[: MAX_WORDS // 2] + words[-MAX_WORDS // 2 :]
+    stems = frozenset(map(stem, _normal_form(response).split()))
+    return Reading(_mentions(response, words), stems, len(words), final_number(response))
+
+
+def _mentions(response: str, words: list[re.Match[str]]) -> dict[str, Mention]:
+    total = len(words)
+    lower = [word[0].casefold() for word in words]
+    # Whether only a space parts each word from the one before it. One more entry stands for the end.
     joined = [i > 0 and response[words[i - 1].end() : words[i].start()] == " " for i in range(total)] + [False]
-    whole = response.removesuffix(".") if total <= MAX_SPAN_WORDS and response.count(".") < 3 else response
+    is_short = total <= MAX_SPAN_WORDS and response.count(".") < 3
+    whole = response.removesuffix(".") if is_short else response
     mentions = {_normal_form(response): Mention(whole, True, "", "", 0.0, 1.0)}
     for first in range(total):
         at_edge = first < EDGE_WORDS or first >= total - EDGE_WORDS
         if lower[first] in FUNCTION_WORDS or not (at_edge or any(map(str.isdigit, lower[first]))):
             continue
-        for last in range(first, min(total, first + (MAX_SPAN_WORDS if at_edge else 1))):
+        most_words = MAX_SPAN_WORDS if at_edge else 1
+        for last in range(first, min(total, first + most_words)):
             if last > first and not joined[last]:
                 break
             if lower[last] in FUNCTION_WORDS:
                 continue
             text = response[words[first].start() : words[last].end()]
-            if (known := mentions.get(form := _normal_form(text))) is None:
-                before, after = lower[first - 1] if joined[first] else "", lower[last + 1] if joined[last + 1] else ""
+            form = _normal_form(text)
+            known = mentions.get(form)
+            if known is None:
+                before = lower[first - 1] if joined[first] else ""
+                after = lower[last + 1] if joined[last + 1] else ""
                 mentions[form] = Mention(text, False, before, after, first / total, (last + 1) / total)
             elif not known.whole:
-                known.count, known.end = known.count + 1, (last + 1) / total
-    return Reading(mentions, frozenset(map(stem, _normal_form(response).split())), total, final_number(response))
+                known.count += 1
+                known.end = (last + 1) / total
+    return mentions
 
 
 def answers_to_rate(own: str, responses: Sequence[str]) -> list[str]:
     """The short responses that differ from a member's own, which are worth its output."""
     form = normalize_answer(own)
-    return sorted({r for r in responses if 0 < len(r) <= MAX_RATED_CHARACTERS and normalize_answer(r) != form})
+    short = {response for response in responses if 0 < len(response) <= MAX_RATED_CHARACTERS}
+    return sorted(response for response in short if normalize_answer(response) != form)

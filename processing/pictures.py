@@ -18,34 +18,41 @@ MAX_DOWNLOAD_BYTES = 256 * 2**20
 DOWNLOAD_TIMEOUT_SECONDS = 30
 
 
-def open_pictures(sources: Iterable[Any]) -> Iterator[Image.Image]:
+def open_pictures(sources: Iterable[ImageSource]) -> Iterator[Image.Image]:
     """One question's images, which share the limit on pixels because they are all in memory at once."""
     spent = 0
     for source in sources:
-        yield (picture := open_picture(source, spent))
+        picture = open_picture(source, spent)
+        yield picture
         spent += picture.width * picture.height
 
 
-def open_picture(source: Any, spent_pixels: int = 0) -> Image.Image:
+def open_picture(source: ImageSource, spent_pixels: int = 0) -> Image.Image:
     """Decode a path, URL, data URL, bytes, PIL image, array or `datasets` image cell; else raise `ValueError`."""
-    if isinstance(source, Mapping):
-        source = source.get("bytes") or source.get("path")
+    image = (source.get("bytes") or source.get("path")) if isinstance(source, Mapping) else source
     try:
-        picture = _open(source)
-        if spent_pixels + picture.width * picture.height > MAX_PIXELS:
-            others = f", after {spent_pixels:,} in the question's other images" if spent_pixels else ""
-            raise ValueError(f"it has {picture.width}x{picture.height} pixels{others}; the limit is {MAX_PIXELS:,}")
-        if 0 in picture.size:
-            raise ValueError("it has no pixels")
+        picture = _open(image)
+        _check_size(picture, spent_pixels)
         return _as_shown(picture)
-    except Image.UnidentifiedImageError as error:
-        raise ValueError(f"Cannot read image {_describe(source)}: it is not in a known image format.") from error
-    except Image.DecompressionBombError as error:
-        reason = f"it has too many pixels; the limit is {min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)):,}"
-        raise ValueError(f"Cannot read image {_describe(source)}: {reason}.") from error
     except Exception as error:  # Each of PIL's decoders, and urllib, fails on damaged input in ways of its own.
-        reason = str(getattr(error, "strerror", None) or error) or type(error).__name__
-        raise ValueError(f"Cannot read image {_describe(source)}: {reason}.") from error
+        raise ValueError(f"Cannot read image {_describe(image)}: {_reason(error)}.") from error
+
+
+def _check_size(picture: Image.Image, spent_pixels: int) -> None:
+    if spent_pixels + picture.width * picture.height > MAX_PIXELS:
+        others = f", after {spent_pixels:,} in the question's other images" if spent_pixels else ""
+        raise ValueError(f"it has {picture.width}x{picture.height} pixels{others}; the limit is {MAX_PIXELS:,}")
+    if 0 in picture.size:
+        raise ValueError("it has no pixels")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "it is not in a known image format"
+    if isinstance(error, Image.DecompressionBombError):
+        pillow_limit = 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+        return f"it has too many pixels; the limit is {min(MAX_PIXELS, pillow_limit):,}"
+    return str(getattr(error, "strerror", None) or error) or type(error).__name__
 
 
 def pixel_digest(picture: Image.Image) -> str:
@@ -58,7 +65,7 @@ def download(url: str, limit: int) -> bytes:
         return response.read(limit + 1)
 
 
-def _open(source: Any) -> Image.Image:
+def _open(source: ImageSource | None) -> Image.Image:
     if isinstance(source, Image.Image):
         return source
     if isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:")):
@@ -70,8 +77,13 @@ def _open(source: Any) -> Image.Image:
     if isinstance(source, str | os.PathLike):
         return Image.open(os.path.expanduser(source))
     if hasattr(source, "shape"):
-        return to_pil_image(source[..., None] if len(source.shape) == 2 else source)
+        return _from_array(source)
     raise ValueError("expected a path, a URL, bytes, a PIL image or an array")
+
+
+def _from_array(array: Any) -> Image.Image:
+    """A NumPy array or a tensor, with or without an axis for the channels."""
+    return to_pil_image(array[..., None] if len(array.shape) == 2 else array)
 
 
 def _as_shown(picture: Image.Image) -> Image.Image:
@@ -90,7 +102,7 @@ def _as_shown(picture: Image.Image) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def _describe(source: Any) -> str:
+def _describe(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
         return repr(name if len(name) <= 300 else name[:60] + "...")

@@ -1,9 +1,9 @@
 """Keeps users' text as text, even where it spells one of a model's special tokens."""
 
 import re
-from typing import Any
 
-from tokenizers import normalizers
+from tokenizers import Tokenizer, normalizers
+from transformers import PreTrainedTokenizerBase
 
 # Tokenizers look for special tokens before they normalise. A character that splits the token, and that the
 # normaliser then deletes, leaves exactly the tokens of the plain spelling.
@@ -18,14 +18,22 @@ def split_markup(text: str) -> str:
     return MARKUP_START.sub(rf"\g<0>{ZERO_WIDTH}", text)
 
 
+def _delete_vanishing(backend: Tokenizer) -> None:
+    """Have the normaliser delete `VANISHING`, unless it already does."""
+    delete = normalizers.Replace(VANISHING, "")
+    if not backend.normalizer:
+        backend.normalizer = delete
+    elif VANISHING in backend.normalizer.normalize_str(VANISHING):
+        backend.normalizer = normalizers.Sequence([delete, backend.normalizer])
+
+
 class PlainText:
     """Escapes text for one tokenizer, whose normaliser it extends to undo the escape."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         backend = getattr(tokenizer, "backend_tokenizer", None)
-        if backend is not None and (not backend.normalizer or VANISHING in backend.normalizer.normalize_str(VANISHING)):
-            delete = normalizers.Replace(VANISHING, "")
-            backend.normalizer = normalizers.Sequence([delete, backend.normalizer]) if backend.normalizer else delete
+        if backend is not None:
+            _delete_vanishing(backend)
         self._splitters = {
             token.content: ZERO_WIDTH if backend is None or token.normalized else VANISHING
             for token in tokenizer.added_tokens_decoder.values()

@@ -19,15 +19,26 @@ def question_in(prompt: str) -> Row:
 def split_options(prompt: str) -> Row | None:
     """The `question`, `hint` and `choices`; `None` unless the last lines are options lettered from A."""
     lines = _LETTER_REQUEST.sub("", prompt.rstrip()).rstrip().split("\n")
-    options: list[re.Match[str]] = []
-    # The question itself may end in lettered statements, so the options begin at the last A.
-    while lines and not (options and options[-1][1] == "A") and (option := _OPTION_LINE.fullmatch(lines[-1].strip())):
-        options.append(option)
-        lines.pop()
-    letters = "".join(option[1] for option in reversed(options))
+    options = _trailing_options(lines)
+    letters = "".join(option[1] for option in options)
     if len(letters) < 2 or not string.ascii_uppercase.startswith(letters):
         return None
+    lines = lines[: -len(options)]
     hint = ""
     if len(lines) > 1 and lines[0].startswith("Context: "):  # ScienceQA's
-        hint, lines = "\n".join(lines[:-1]).removeprefix("Context: "), lines[-1:]
-    return {"question": "\n".join(lines), "hint": hint, "choices": [option[2] for option in reversed(options)]}
+        hint = "\n".join(lines[:-1]).removeprefix("Context: ")
+        lines = lines[-1:]
+    return {"question": "\n".join(lines), "hint": hint, "choices": [option[2] for option in options]}
+
+
+def _trailing_options(lines: list[str]) -> list[re.Match[str]]:
+    """The question itself may end in lettered statements, so the options begin at the last A."""
+    options = []
+    for line in reversed(lines):
+        option = _OPTION_LINE.fullmatch(line.strip())
+        if option is None:
+            break
+        options.append(option)
+        if option[1] == "A":
+            break
+    return options[::-1]

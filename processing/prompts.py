@@ -102,13 +102,16 @@ def prompt_text(question: Question, scoring: str = "letters") -> str:
     """What a member is asked. `scoring` is what `choice_scoring` gives."""
     hint = [f"Hint: {question.hint}"] if question.hint.strip() else []
     if question.choices is None or scoring == "names":
-        is_short = question.choices is not None or answer_length(question) == "short"
-        return "\n".join([*hint, question.text, *[BREVITY] * is_short])
+        lines = [*hint, question.text]
+        if question.choices is not None or answer_length(question) == "short":
+            lines.append(BREVITY)
+        return "\n".join(lines)
     if scoring == "letters":
         options = [f"{letter}. {option}" for letter, option in zip(LETTERS, question.options, strict=False)]
+        instruction = "Answer with the letter."
     else:
         options = [f"- {option}" for option in question.options]
-    instruction = "Answer with the letter." if scoring == "letters" else "Answer with the text of the right choice."
+        instruction = "Answer with the text of the right choice."
     return "\n".join([f"Question: {question.text}", *hint, "Choices:", *options, instruction])
 
 
@@ -125,9 +128,21 @@ def bind_images(text: str, count: int) -> list[str | int]:
         if not 0 <= index < count:
             continue
         name = f"image {index + 1}" if count > 1 or index in placed else ""
-        parts += [text[start : marker.start()] + name] + ([] if index in placed else [index])
-        placed.add(index)
+        parts.append(text[start : marker.start()] + name)
+        if index not in placed:
+            parts.append(index)
+            placed.add(index)
         start = marker.end()
     unnamed = [index for index in range(count) if index not in placed]
-    runs = groupby([*unnamed, *parts, text[start:]], lambda part: isinstance(part, str))
-    return [part for is_text, run in runs for part in (["".join(map(str, run))] if is_text else run) if part != ""]
+    return _with_text_joined([*unnamed, *parts, text[start:]])
+
+
+def _with_text_joined(parts: list[str | int]) -> list[str | int]:
+    """Neighbouring texts become one, and empty ones are dropped."""
+    joined: list[str | int] = []
+    for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
+        if is_text:
+            joined.append("".join(map(str, run)))
+        else:
+            joined.extend(run)
+    return [part for part in joined if part != ""]

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from PIL import Image
+from transformers import BaseImageProcessor, PreTrainedConfig
 from transformers.image_processing_utils import select_best_resolution
+
+type ProcessorArguments = dict[str, Any]  # keyword arguments, which differ from processor to processor
 
 # SmolVLM reads small print better when a picture is enlarged: half this factor loses on charts (docs/benchmarks.md).
 ENLARGEMENT = 3
@@ -30,8 +33,11 @@ def enlarged_side(longest: int, tile_size: int, max_side: int) -> int:
 
 
 def within_budget(
-    image_processor: Any, pictures: Sequence[Image.Image], max_tiles: int | None, resolution: str = "auto"
-) -> tuple[list[Image.Image], dict[str, Any]]:
+    image_processor: BaseImageProcessor,
+    pictures: Sequence[Image.Image],
+    max_tiles: int | None,
+    resolution: str = "auto",
+) -> tuple[list[Image.Image], ProcessorArguments]:
     """Pictures and processor arguments that give each picture at most `max_tiles` tiles, besides a thumbnail.
 
     `resolution` is as in `MemberConfig`.
@@ -47,14 +53,15 @@ def within_budget(
         return pictures, {}
     if hasattr(image_processor, "image_grid_pinpoints"):
         return [_within_grids(image_processor, picture, max_tiles) for picture in pictures], {}
-    if settings := _tile_settings(image_processor, max_tiles):
+    settings = _tile_settings(image_processor, max_tiles)
+    if settings:
         return pictures, settings
     return [shrunk(picture, max_tiles) for picture in pictures], {}
 
 
 def _longest_edge(
-    image_processor: Any, pictures: Sequence[Image.Image], max_tiles: int | None, resolution: str
-) -> dict[str, Any]:
+    image_processor: BaseImageProcessor, pictures: Sequence[Image.Image], max_tiles: int | None, resolution: str
+) -> ProcessorArguments:
     """For SmolVLM and Idefics3, which stretch every picture to one length, however small it is."""
     tile = image_processor.max_image_size["longest_edge"]
     own_side = image_processor.size["longest_edge"] // tile
@@ -62,7 +69,8 @@ def _longest_edge(
         max_tiles = _tiles_filled(pictures, tile, max_tiles)
     longest = max(max(picture.size) for picture in pictures)
     side = enlarged_side(longest, tile, own_side) if resolution == "auto" else own_side
-    side = min(max(longest_edge_grid(picture.height, picture.width, side, max_tiles)) for picture in pictures)
+    grids = [longest_edge_grid(picture.height, picture.width, side, max_tiles) for picture in pictures]
+    side = min(max(grid) for grid in grids)
     if side == own_side > 1:
         return {}
     return {"size": {"longest_edge": side * tile}, "do_image_splitting": side > 1}
@@ -73,7 +81,7 @@ def _tiles_filled(pictures: Sequence[Image.Image], tile: int, max_tiles: int | N
     return min(filled, max_tiles or filled)
 
 
-def _tile_settings(image_processor: Any, max_tiles: int) -> dict[str, int]:
+def _tile_settings(image_processor: BaseImageProcessor, max_tiles: int) -> ProcessorArguments:
     if not dict(getattr(image_processor, "size", None) or {}).get("height"):
         return {}  # it has no tiles, and its "patches" are those of a vision transformer
     if hasattr(image_processor, "tile_budget"):  # a LEO's own limit is a default, which may be raised
@@ -85,7 +93,7 @@ def _tile_settings(image_processor: Any, max_tiles: int) -> dict[str, int]:
     return {}
 
 
-def _within_grids(image_processor: Any, picture: Image.Image, max_tiles: int) -> Image.Image:
+def _within_grids(image_processor: BaseImageProcessor, picture: Image.Image, max_tiles: int) -> Image.Image:
     """For LLaVA-NeXT and OneVision. The model works out the grid from the picture's size, so that has to shrink."""
     grids = [tuple(grid) for grid in image_processor.image_grid_pinpoints]
     largest = max(max_tiles * _grid_tile(image_processor) ** 2, min(map(math.prod, grids)))
@@ -97,22 +105,24 @@ def _within_grids(image_processor: Any, picture: Image.Image, max_tiles: int) ->
     return _scaled(picture, min(height / picture.height, width / picture.width))
 
 
-def _grid_tile(image_processor: Any) -> int:
+def _grid_tile(image_processor: BaseImageProcessor) -> int:
     return math.gcd(*(side for grid in image_processor.image_grid_pinpoints for side in grid))
 
 
-def allow_one_tile(image_processor: Any, config: Any) -> None:
+def allow_one_tile(image_processor: BaseImageProcessor, config: PreTrainedConfig) -> None:
     """LLaVA-NeXT's smallest grid has two tiles. Give a grid of one to its processor and its model alike."""
     if hasattr(image_processor, "image_grid_pinpoints") and hasattr(config, "image_grid_pinpoints"):
         grids = [*image_processor.image_grid_pinpoints, [_grid_tile(image_processor)] * 2]
-        image_processor.image_grid_pinpoints = config.image_grid_pinpoints = grids
+        image_processor.image_grid_pinpoints = grids
+        config.image_grid_pinpoints = grids
 
 
 def not_a_sliver(picture: Image.Image) -> Image.Image:
     shortest = max(MIN_SIDE, min(max(picture.size), 4096) // MAX_ASPECT)
     if min(picture.size) >= shortest and max(picture.size) <= MAX_ASPECT * min(picture.size):
         return picture
-    width, height = (min(max(side, shortest), MAX_ASPECT * max(shortest, min(picture.size))) for side in picture.size)
+    longest = MAX_ASPECT * max(shortest, min(picture.size))
+    width, height = (min(max(side, shortest), longest) for side in picture.size)
     return picture.resize((width, height))
 
 

@@ -16,11 +16,13 @@ from leofusion.processing import pictures
 from leofusion.processing.pictures import open_picture
 from tests.support.tiny_leo import picture, tiny_leo, tiny_smolvlm
 
-WHITE, RED = [255, 255, 255], [255, 0, 0]
+WHITE = [255, 255, 255]
+RED = [255, 0, 0]
 
 
 def encoded(image, kind="PNG", **options):
-    image.save(buffer := io.BytesIO(), kind, **options)
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
     return buffer.getvalue()
 
 
@@ -55,15 +57,18 @@ def test_every_mode_gives_what_a_viewer_shows(name):
 
 @pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
 def test_a_photo_is_turned_once_as_its_exif_says(orientation, turns):
-    (exif := Image.Exif())[0x0112] = orientation
+    exif = Image.Exif()
+    exif[0x0112] = orientation
     upright = open_picture(encoded(picture(5, 3), exif=exif))
     assert np.array_equal(open_picture(upright), np.rot90(np.asarray(picture(5, 3)), turns))
 
 
 def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
     image = picture(7, 5)
-    image.save(path := tmp_path / "a.png")
-    content, array = path.read_bytes(), np.array(image)
+    path = tmp_path / "a.png"
+    image.save(path)
+    content = path.read_bytes()
+    array = np.array(image)
     forms = [image, path, str(path), content, {"bytes": content, "path": "gone.png"}, {"path": str(path)}, array]
     forms += [torch.from_numpy(array).permute(2, 0, 1), f"data:image/png;base64,{base64.b64encode(content).decode()}"]
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
