@@ -15,10 +15,13 @@ NOUNS = {"leo": "a LEO", "v3fusion": "an ensemble"}
 
 def check_output(folder: Path, model_type: str, overwrite: bool) -> None:
     """Refuse a folder that holds anything, unless it is a checkpoint of this type and `overwrite` is set."""
-    # A run that was killed leaves its staging folder, which must not block the next.
-    if not folder.exists() or (folder.is_dir() and all(name.startswith(STAGING_PREFIX) for name in os.listdir(folder))):
+    if not folder.exists():
         return
-    config, noun = folder / "config.json", NOUNS[model_type]
+    # A run that was killed leaves its staging folder, which must not block the next.
+    if folder.is_dir() and all(name.startswith(STAGING_PREFIX) for name in os.listdir(folder)):
+        return
+    config = folder / CONFIG_NAME
+    noun = NOUNS[model_type]
     if not config.is_file() or json.loads(config.read_text(encoding="utf-8")).get("model_type") != model_type:
         raise FileExistsError(f"{folder} exists and is not {noun}; choose another output folder.")
     if not overwrite:

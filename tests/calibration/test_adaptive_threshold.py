@@ -11,7 +11,8 @@ from leofusion.modeling.heads import mutual_information
 
 def test_two_clusters_are_cut_where_the_lower_ends():
     random = np.random.default_rng(0)
-    low, high = random.normal(0.1, 0.02, 300), random.normal(0.8, 0.05, 100)
+    low = random.normal(0.1, 0.02, 300)
+    high = random.normal(0.8, 0.05, 100)
     assert adaptive_threshold(np.concatenate([high, low])) == low.max()
 
 

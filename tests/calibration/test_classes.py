@@ -50,10 +50,14 @@ def test_options_that_do_not_recur_or_are_never_right_are_no_classes():
 
 
 def test_figures_by_class_equal_scikit_learn_s_and_reach_the_report(tmp_path):
-    folder, rows = fit(parts(1500, 300, skill=1.3), tmp_path / "ensemble"), parts(500, 100, skill=1.3, seed=1)
-    report, results = evaluate(folder, rows), V3FusionPipeline(V3FusionModel.from_pretrained(folder))(rows)
-    names, classes = ["defect", "good"], report["choice"]["classes"]
-    right, said = [row["choices"][row["answer_index"]] for row in rows], [result["answer"] for result in results]
+    folder = fit(parts(1500, 300, skill=1.3), tmp_path / "ensemble")
+    rows = parts(500, 100, skill=1.3, seed=1)
+    report = evaluate(folder, rows)
+    results = V3FusionPipeline(V3FusionModel.from_pretrained(folder))(rows)
+    names = ["defect", "good"]
+    classes = report["choice"]["classes"]
+    right = [row["choices"][row["answer_index"]] for row in rows]
+    said = [result["answer"] for result in results]
     assert [classes[name]["recall"]["value"] for name in names] == pytest.approx(
         recall_score(right, said, average=None)
     )

@@ -7,7 +7,8 @@ from leofusion.calibration.thresholds import conformal_floors
 
 def draw(random, groups, uneven):
     """A group's rows are wrong together, with chance 1 - confidence; if `uneven`, small groups err less."""
-    confidence, sizes = random.uniform(0.7, 1, groups), random.choice([1, 8], groups)
+    confidence = random.uniform(0.7, 1, groups)
+    sizes = random.choice([1, 8], groups)
     wrong = random.random(groups) < (1 - confidence) * np.where(uneven & (sizes == 1), 0.3, 1)
     group = np.repeat(np.arange(groups), sizes)
     return Confidences(confidence[group], wrong[group], group, np.ones(len(group), dtype=bool))

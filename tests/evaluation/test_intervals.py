@@ -31,14 +31,16 @@ def test_with_equal_groups_the_error_is_that_of_their_means():
 
 
 def test_copies_of_a_row_add_no_evidence():
-    values, groups = np.random.default_rng(0).random(50) < 0.7, np.arange(50)
+    values = np.random.default_rng(0).random(50) < 0.7
+    groups = np.arange(50)
     assert share(np.tile(values, 4), np.tile(groups, 4)) == pytest.approx(share(values, groups))
 
 
 # The last case is the weakness that the docs state: a few groups hold all the errors, and a sample may miss them.
 @pytest.mark.parametrize(("count", "accuracy", "least"), [(12, 0.7, 0.925), (60, 0.7, 0.925), (60, 0.95, 0.88)])
 def test_intervals_cover_the_truth_where_groups_of_any_size_err_together(count, accuracy, least):
-    random, covered = np.random.default_rng(count), []
+    random = np.random.default_rng(count)
+    covered = []
     for _ in range(TRIALS):
         groups = np.repeat(np.arange(count), random.geometric(0.2, count))
         ours, rival = (

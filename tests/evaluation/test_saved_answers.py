@@ -85,10 +85,12 @@ def test_driving_answers_get_their_metrics_and_the_judge_s_verdict(tmp_path):
 
 @pytest.mark.parametrize(("model", "official"), [("llava1.5_13b", 0.367), ("qwen_vl", 0.361)])
 def test_the_command_gives_mmmu_s_official_scores_overall_and_by_subject(shared_data, capsys, model, official):
-    folder, name = shared_data / "mmmu_scorer", f"{model}_answers.json"
+    folder = shared_data / "mmmu_scorer"
+    name = f"{model}_answers.json"
     command = ["evaluate", "--answers", str(folder / name), "--data", str(folder / "answer_dict_val.json")]
     assert main([*command, "--json"]) == 0
-    report, expected = json.loads(capsys.readouterr().out), json.loads((folder / "expected.json").read_bytes())[name]
+    report = json.loads(capsys.readouterr().out)
+    expected = json.loads((folder / "expected.json").read_bytes())[name]
     assert (report["rows"], report["metric"], round(report["score"]["value"], 3)) == (900, "accuracy", official)
     subjects = {name: round(own["score"]["value"], 3) for name, own in report["categories"].items()}
     assert subjects == {name: own["acc"] for name, own in expected.items() if not name.startswith("Overall")}

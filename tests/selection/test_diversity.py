@@ -46,7 +46,8 @@ def test_the_exact_search_finds_what_a_loop_over_teams_finds(seed, members, limi
 
 
 def fleiss(own):
-    raters, failing = own.shape[1], own.sum(1)
+    raters = own.shape[1]
+    failing = own.sum(1)
     agreement = ((failing**2 + (raters - failing) ** 2 - raters) / (raters * (raters - 1))).mean()
     chance = own.mean() ** 2 + (1 - own.mean()) ** 2
     return (agreement - chance) / (1 - chance)
@@ -67,20 +68,23 @@ RIVALS = {
 
 @pytest.mark.parametrize("name", diversity.RIVAL_MEASURES)
 def test_rival_measures_equal_their_definitions(name):
-    failures, teams = failures_of(1, 4), torch.cat(list(every_team(4, 4)))
+    failures = failures_of(1, 4)
+    teams = torch.cat(list(every_team(4, 4)))
     fast = diversity.RIVAL_MEASURES[name](torch.tensor(failures).float(), teams)
     assert fast.tolist() == pytest.approx([RIVALS[name](failures[:, members_of(team)]) for team in teams], abs=1e-5)
 
 
-def test_plurality_voting_shares_the_credit_of_a_tie():
-    votes, scores = torch.eye(3)[torch.tensor([[0, 0, 1], [0, 1, 2], [1, 1, 0]])], torch.eye(3)[[0, 0, 0]]
+def test_plurality_voting_shares_the_score_of_a_tie():
+    votes = torch.eye(3)[torch.tensor([[0, 0, 1], [0, 1, 2], [1, 1, 0]])]
+    scores = torch.eye(3)[[0, 0, 0]]
     scored = plurality_scores(votes, scores, torch.tensor([[1.0, 1, 1], [0, 1, 1]]))
     assert scored.flatten().tolist() == pytest.approx([1, 1 / 3, 0, 0.5, 0, 0.5])
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0.0, 50.0]))
 def test_focal_cka_is_eq_2_on_each_member_s_failures(seed, offset):
-    random, failures = np.random.default_rng(seed), torch.tensor(failures_of(seed, 3, rows=300))
+    random = np.random.default_rng(seed)
+    failures = torch.tensor(failures_of(seed, 3, rows=300))
     failures[5:, 2] = 0  # too few, so all rows count
     common = random.normal(size=(300, 4))
     embeddings = [torch.tensor(common @ random.normal(size=(4, n)) + random.normal(size=(300, n))) for n in (5, 9, 40)]

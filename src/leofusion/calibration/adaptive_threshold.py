@@ -9,7 +9,8 @@ from sklearn.mixture import GaussianMixture
 def adaptive_threshold(uncertainties: ArrayLike, alpha: float = 10.0, seed: int = 0) -> float:
     """Where the lower of two Gaussians ends, if they fit better than one by `alpha`; else the mean plus two sigma."""
     values = np.asarray(uncertainties, dtype=float)
-    mean, sigma = values.mean(), values.std()
+    mean = values.mean()
+    sigma = values.std()
     if sigma > 1e-9:
         mixture = GaussianMixture(2, random_state=seed).fit(values[:, None])
         clusters = mixture.predict(values[:, None])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.splits import one_per_group
+from ..data.splits import count_groups, one_per_group
 from .error_bound import Confidences, fewest_groups, passes
 
 MAX_MISSED = 0.2
@@ -19,8 +19,10 @@ def class_floor(test: Confidences, labels: NDArray, classes: Sequence[str], seed
     """
     missed = _missed_by_class(test, labels, classes, seed)
     small = [own for own in missed.values() if len(own) < ENOUGH]
-    tested = [own for own in missed.values() if len(own) >= ENOUGH] + ([np.concatenate(small)] if small else [])
-    floors = [_above(own, passes(np.arange(len(own)), len(own), MAX_MISSED).sum() - 1) for own in tested]
+    tested = [own for own in missed.values() if len(own) >= ENOUGH]
+    if small:
+        tested.append(np.concatenate(small))
+    floors = [_above(own, _allowed_misses(len(own))) for own in tested]
     return max(floors, default=0.0)
 
 
@@ -33,10 +35,11 @@ def seen_floor(parts: Sequence[tuple[Confidences, NDArray]], classes: Sequence[s
 
 def expected_floor(tuning: Confidences, labels: NDArray, classes: Sequence[str], groups: int, seed: int) -> float:
     """What `class_floor` is likely to be on so many held-out groups, with a miss to spare. It only plans the tests."""
-    scale, floors = groups / len(np.unique(tuning.groups)), [seen_floor([(tuning, labels)], classes, seed)]
+    scale = groups / count_groups(tuning.groups)
+    floors = [seen_floor([(tuning, labels)], classes, seed)]
     for own in _missed_by_class(tuning, labels, classes, seed).values():
         held_out = max(ENOUGH, round(scale * len(own)))
-        allowed = max(0, passes(np.arange(held_out), held_out, MAX_MISSED).sum() - 2)
+        allowed = max(0, _allowed_misses(held_out) - 1)
         if scale * len(own) >= ENOUGH / 2:
             floors.append(_above(own, int(len(own) * allowed / held_out)))
     return max(floors)
@@ -44,9 +47,14 @@ def expected_floor(tuning: Confidences, labels: NDArray, classes: Sequence[str],
 
 def too_rare(test: Confidences, labels: NDArray, classes: Sequence[str]) -> dict[str, int]:
     """The classes that have too few groups for a test even together, with their groups."""
-    counts = {name: len(np.unique(test.groups[labels == name])) for name in classes}
+    counts = {name: count_groups(test.groups[labels == name]) for name in classes}
     small = {name: count for name, count in counts.items() if count < ENOUGH}
     return small if sum(small.values()) < ENOUGH else {}
+
+
+def _allowed_misses(groups: int) -> int:
+    """The most misses with which so many groups pass the test; -1 if they are too few to pass at all."""
+    return int(passes(np.arange(groups), groups, MAX_MISSED).sum()) - 1
 
 
 def _missed_by_class(answers: Confidences, labels: NDArray, classes: Sequence[str], seed: int) -> dict[str, NDArray]:
@@ -60,4 +68,7 @@ def _above(missed: NDArray, allowed: int) -> float:
     """The lowest threshold that lets at most `allowed` of these through."""
     if allowed < 0:
         return np.inf
-    return float(np.nextafter(np.sort(missed)[-1 - allowed], np.inf)) if allowed < len(missed) else 0.0
+    if allowed >= len(missed):
+        return 0.0
+    highest_refused = np.sort(missed)[-1 - allowed]
+    return float(np.nextafter(highest_refused, np.inf))

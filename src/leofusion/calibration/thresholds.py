@@ -28,9 +28,10 @@ def platt(confidence: NDArray, is_wrong: NDArray) -> list[float]:
         np.repeat([1, 0], len(logits)),
         sample_weight=np.concatenate([targets, 1 - targets]),
     )
-    if model.coef_[0, 0] <= 0:  # confidence tells nothing
+    slope = float(model.coef_[0, 0])
+    if slope <= 0:  # confidence tells nothing
         return [0.0, float(logit(targets.mean()))]
-    return [float(model.coef_[0, 0]), float(model.intercept_[0])]
+    return [slope, float(model.intercept_[0])]
 
 
 def conformal_floors(label_values: NDArray) -> dict[str, float]:

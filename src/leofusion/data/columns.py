@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 # Our name, then the names that published data sets use for it, best first.
@@ -38,6 +38,15 @@ KNOWN_NAMES = frozenset(fold(name) for ours, others in ALIASES.items() for name 
 
 @dataclass(frozen=True)
 class Columns:
+    """A source's columns by what they hold.
+
+    Attributes:
+        named: Our name to the source's.
+        options: One column for each option, such as A, B, C.
+        image_slots: One column for each image, such as image_1, image_2.
+        extra: The rest, which are passed through.
+    """
+
     named: dict[str, str]
     options: list[str]
     image_slots: list[str]
@@ -57,12 +66,22 @@ def find_column(wanted: str, names: Sequence[str]) -> str | None:
     return found[0] if found else None
 
 
+def first_column(wanted: Iterable[str], names: Sequence[str]) -> str | None:
+    """The column for the first of `wanted` that has one."""
+    for alias in wanted:
+        name = find_column(alias, names)
+        if name:
+            return name
+    return None
+
+
 def _series(names: Sequence[str], prefixes: Sequence[str], suffixes: Sequence[str], at_least: int) -> list[str]:
     """The unbroken run of columns such as A, B, C or image_1, image_2."""
     for prefix in prefixes:
         run = []
         for suffix in suffixes:
-            if (name := find_column(prefix + suffix, names)) is None:
+            name = find_column(prefix + suffix, names)
+            if name is None:
                 break
             run.append(name)
         if len(run) >= at_least:
@@ -76,36 +95,51 @@ def preview(names: Sequence[str]) -> str:
 
 def resolve_columns(names: Sequence[str], mapping: Mapping[str, str]) -> Columns:
     """Give each column its meaning. `mapping` comes first; mapping a name to "" says that no column holds it."""
-    named = {}
-    for ours, theirs in mapping.items():
-        if ours not in ALIASES:
-            raise ValueError(f"cannot map a column to {ours!r}; the names are {', '.join(ALIASES)}")
-        if theirs:
-            if (name := find_column(theirs, names)) is None:
-                raise ValueError(f"no column {theirs!r} to read as {ours!r}; the columns are {preview(names)}")
-            named[ours] = name
-    settled = set(mapping) | ({"image", "images"} if {"image", "images"} & set(mapping) else set())
-    if {"answer", *STATED_LABELS} & set(named):
-        # A label that the user points at must not lose to one that merely has a familiar name.
-        settled |= set(STATED_LABELS)
+    named = _mapped_columns(names, mapping)
+    settled = _settled_names(mapping)
     free = [name for name in names if name not in named.values()]
     if "image" not in settled and "decoded_image" in free:  # MathVista's `image` is only a file name.
-        named["image"] = free.pop(free.index("decoded_image"))
+        named["image"] = "decoded_image"
+        free.remove("decoded_image")
         settled.add("image")
     for ours, others in ALIASES.items():
-        found = (find_column(alias, free) for alias in (ours, *others))
-        if ours not in settled and (name := next(filter(None, found), None)):
+        name = None if ours in settled else first_column((ours, *others), free)
+        if name:
             named[ours] = name
             free.remove(name)
 
     numbers = [str(number) for number in range(1, len(names) + 1)]
-    options, slots = [], []
+    options = []
     if "choices" not in named and "choices" not in settled:
-        options = _series(free, ("", "option", "choice"), string.ascii_uppercase, 2)
-        options = options or _series(free, ("option", "choice"), numbers, 2)
-    if "image" not in settled:
-        slots = _series(free, ("image",), numbers, 1)
+        lettered = _series(free, ("", "option", "choice"), string.ascii_uppercase, at_least=2)
+        options = lettered or _series(free, ("option", "choice"), numbers, at_least=2)
+    slots = [] if "image" in settled else _series(free, ("image",), numbers, at_least=1)
     if not (named or options or slots):
         raise ValueError(f"no question or answer column among {preview(names)}; map them, as in question=NAME")
     extra = [name for name in free if name not in ROW_KEYS and name not in options and name not in slots]
     return Columns(named, options, slots, extra)
+
+
+def _mapped_columns(names: Sequence[str], mapping: Mapping[str, str]) -> dict[str, str]:
+    named = {}
+    for ours, theirs in mapping.items():
+        if ours not in ALIASES:
+            raise ValueError(f"cannot map a column to {ours!r}; the names are {', '.join(ALIASES)}")
+        if not theirs:
+            continue
+        name = find_column(theirs, names)
+        if name is None:
+            raise ValueError(f"no column {theirs!r} to read as {ours!r}; the columns are {preview(names)}")
+        named[ours] = name
+    return named
+
+
+def _settled_names(mapping: Mapping[str, str]) -> set[str]:
+    """Those of our names for which no column is looked for, because the user has spoken."""
+    settled = set(mapping)
+    if settled & {"image", "images"}:
+        settled |= {"image", "images"}
+    if any(mapping.get(ours) for ours in ("answer", *STATED_LABELS)):
+        # A label that the user points at must not lose to one that merely has a known name.
+        settled |= set(STATED_LABELS)
+    return settled

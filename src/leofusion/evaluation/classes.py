@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +14,15 @@ from .figures import ClassFigures
 from .intervals import share
 
 # A set of options recurs if so many groups offer it, and either it or all such sets make up this much of the data.
-MIN_GROUPS, OWN_SHARE, JOINT_SHARE = 10, 0.1, 0.5
+MIN_GROUPS = 10
+OWN_SHARE = 0.1
+JOINT_SHARE = 0.5
 MIN_QUESTION_GROUPS = 50
 
-Task = tuple[str, tuple[str, ...]]  # a question, or "" for any, and its set of options
+
+class Task(NamedTuple):
+    question: str  # "" for any
+    options: tuple[str, ...]
 
 
 @dataclass
@@ -33,41 +39,49 @@ class Classes:
     @classmethod
     def of(cls, rows: Sequence[Row], groups: NDArray) -> Classes:
         """A class is an option of a recurring set that is right in some row. If only one ever is, all are classes."""
-        asked = Counter(task for task, _ in set(zip(map(_task, rows), groups.tolist(), strict=True)) if task[1])
-        offered = Counter[tuple[str, ...]]()
-        for (_, options), count in asked.items():
-            offered[options] += count
-        frequent = {options: count / asked.total() for options, count in offered.items() if count >= MIN_GROUPS}
-        are_the_rule = sum(frequent.values()) >= JOINT_SHARE
-        recurring = {options for options, part in frequent.items() if are_the_rule or part >= OWN_SHARE}
-        tasks = {task for task, count in asked.items() if task[1] in recurring and count >= MIN_QUESTION_GROUPS}
-        classes = cls(tasks | {("", options) for options in recurring}, {})
+        once_a_group = set(zip(map(_task, rows), groups.tolist(), strict=True))
+        asked = Counter(task for task, _ in once_a_group if task.options)
+        recurring = _recurring_option_sets(asked)
+        tasks = {task for task, count in asked.items() if task.options in recurring and count >= MIN_QUESTION_GROUPS}
+        tasks |= {Task("", options) for options in recurring}
+        classes = cls(tasks, names={})
         classes.names = classes._named(rows)
         return classes
 
     def _named(self, rows: Sequence[Row]) -> dict[tuple[str, str], str]:
-        spelt, used = dict[tuple[str, str], str](), set()
-        for row in rows:
-            if task := self._task_of(row):
-                label = right_option(row) or ""
-                spelt.setdefault((task[0], _folded(label)), label)
-                used.add(task)
-        one_sided = [task for task in used if sum((task[0], option) in spelt for option in task[1]) == 1]
-        spelt = {(question, option): option for question, options in one_sided for option in options} | spelt
-        repeats = Counter(option for _, option in spelt)
+        spellings = self._spellings(rows)
+        repeats = Counter(option for _, option in spellings)
         return {
             (question, option): f"{name} ({question or 'other questions'})" if repeats[option] > 1 else name
-            for (question, option), name in sorted(spelt.items())
+            for (question, option), name in sorted(spellings.items())
         }
 
+    def _spellings(self, rows: Sequence[Row]) -> dict[tuple[str, str], str]:
+        """Each class as the first row with that label spells it."""
+        spellings: dict[tuple[str, str], str] = {}
+        used = set()
+        for row in rows:
+            task = self._task_of(row)
+            if task:
+                label = right_option(row) or ""
+                spellings.setdefault((task.question, _folded(label)), label)
+                used.add(task)
+        never_right: dict[tuple[str, str], str] = {}
+        for question, options in used:
+            if sum((question, option) in spellings for option in options) == 1:
+                never_right |= {(question, option): option for option in options}
+        return never_right | spellings
+
     def _task_of(self, row: Row) -> Task | None:
-        question, options = _task(row)
-        return next((task for task in ((question, options), ("", options)) if task in self.tasks), None)
+        task = _task(row)
+        if task not in self.tasks:
+            task = Task("", task.options)
+        return task if task in self.tasks else None
 
     def name_of(self, row: Row, option: str) -> str:
         """ "" where the row's options are no recurring set."""
         task = self._task_of(row)
-        return self.names.get((task[0], _folded(option)), option) if task else ""
+        return self.names.get((task.question, _folded(option)), option) if task else ""
 
     def labels(self, rows: Sequence[Row]) -> NDArray[np.object_]:
         """`(rows,)` the right class."""
@@ -82,7 +96,8 @@ class Classes:
         figures: dict[str, ClassFigures] = {}
         said = np.array(list(map(self.name_of, rows, answers, strict=True)), dtype=object)
         for name in self.names.values():
-            if (own := labels == name).any():
+            own = labels == name
+            if own.any():
                 figures[name] = {
                     "rows": int(own.sum()),
                     "recall": share(said[own] == name, groups[own]),
@@ -92,8 +107,18 @@ class Classes:
         return figures
 
 
+def _recurring_option_sets(asked: Counter[Task]) -> set[tuple[str, ...]]:
+    """`asked` counts the groups that have each task."""
+    offered: Counter[tuple[str, ...]] = Counter()
+    for task, count in asked.items():
+        offered[task.options] += count
+    frequent = {options: count / asked.total() for options, count in offered.items() if count >= MIN_GROUPS}
+    are_the_rule = sum(frequent.values()) >= JOINT_SHARE
+    return {options for options, part in frequent.items() if are_the_rule or part >= OWN_SHARE}
+
+
 def _task(row: Row) -> Task:
-    return " ".join(words_of(row["question"])), option_set(row["choices"] or ())
+    return Task(" ".join(words_of(row["question"])), option_set(row["choices"] or ()))
 
 
 def _folded(option: str) -> str:
@@ -102,5 +127,7 @@ def _folded(option: str) -> str:
 
 def confusion_matrix(figures: dict[str, ClassFigures]) -> tuple[list[str], list[list[int]]]:
     """The answers, classes first; and for each class, how often it got each."""
-    answers = list(dict.fromkeys([*figures, *(answer for own in figures.values() for answer in own["answered_as"])]))
-    return answers, [[own["answered_as"].get(answer, 0) for answer in answers] for own in figures.values()]
+    given = [answer for own in figures.values() for answer in own["answered_as"]]
+    answers = list(dict.fromkeys([*figures, *given]))
+    counts = [[own["answered_as"].get(answer, 0) for answer in answers] for own in figures.values()]
+    return answers, counts

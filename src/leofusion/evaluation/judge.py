@@ -14,7 +14,18 @@ _MAX_TOKENS = 128
 
 
 class Judge:
-    """A metric like those in `METRICS`: 1 if the classifier accepts the answer against any reference, else 0."""
+    """A metric like those in `METRICS`: 1 if the classifier accepts the answer against any reference, else 0.
+
+    Args:
+        model: A sequence classifier with one logit, as a Hub id or a folder.
+        device: Where it runs.
+        batch_size: How many pairs of an answer and a reference it reads at once.
+
+    Example:
+        >>> judge = Judge("wayveai/Lingo-Judge")
+        >>> row = {"question": "Why do you stop?", "answers": ["The light is red."]}
+        >>> (score,) = judge.scores(["Because of the red light."], [row])  # 1.0 or 0.0
+    """
 
     def __init__(self, model: str = LINGO_JUDGE, *, device: str | torch.device = "cpu", batch_size: int = 32) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(model)
@@ -27,6 +38,7 @@ class Judge:
         return self.scores([answer], [row])[0]
 
     def scores(self, answers: Sequence[str], rows: Sequence[Row]) -> list[float]:
+        """Judge one answer for each row. Returns 1.0 for each that is accepted, and 0.0 for the others."""
         return [float(probability > 0.5) for probability in self.probabilities(answers, rows)]
 
     @torch.inference_mode()
@@ -52,5 +64,6 @@ class Judge:
 
     def _prompt(self, question: str, reference: str, answer: str) -> str:
         """The format and letter case in which the LingoQA benchmark calls Lingo-Judge."""
-        reference, answer = reference.strip().lower(), answer.strip().lower()
+        reference = reference.strip().lower()
+        answer = answer.strip().lower()
         return f"{self.tokenizer.cls_token or ''}\nQuestion: {question}\nAnswer: {reference}\nStudent: {answer}"

@@ -23,7 +23,10 @@ type Metric = Callable[[str, Row], float]
 RIGHT = 0.5  # the score from which an answer counts as right
 LONG_ANSWER_METRICS = ("token_f1", "bleu1")
 
+_CHARTQA_PARTS = {"human", "augmented", "human_test", "augmented_test"}
+
 _CODE = re.compile(r"0\d+|\d{9,}")
+_DECIMALS = re.compile(r"\.(\d+)(?![\deE])")
 _YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d")
 _ASKS_FOR_A_CODE = re.compile(
     r"\b(?:which|what) (?:\w+ )?year\b|^when\b|\b(?:code|id|zip|serial)\b|(?<!\bthe )(?<=\w )number\b(?! of)",
@@ -46,7 +49,8 @@ def _word_counts(text: str) -> Counter[str]:
 
 def accuracy(answer: str, row: Row) -> float:
     """Whether the answer picks the right option; for an open question, MMMU's matching."""
-    if choices := row.get("choices"):
+    choices = row.get("choices")
+    if choices:
         picked = parse_choice(answer, choices)
         # By text, because two options can be the same.
         return float(picked is not None and choices[picked] in references_of(row))
@@ -66,22 +70,26 @@ def token_f1(answer: str, row: Row) -> float:
 
 def bleu1(answer: str, row: Row) -> float:
     """Clipped unigram precision, times the brevity penalty against the reference that is closest in length."""
-    words, bags = _word_counts(answer), [_word_counts(text) for text in references_of(row)]
+    words = _word_counts(answer)
+    bags = [_word_counts(text) for text in references_of(row)]
     if not words or not bags:
         return 0.0
     length = words.total()
     matched = sum(min(count, max(bag[word] for bag in bags)) for word, count in words.items())
     closest = min((bag.total() for bag in bags), key=lambda other: (abs(other - length), other))
-    return matched / length * math.exp(min(0.0, 1 - closest / length))
+    brevity_penalty = math.exp(min(0.0, 1 - closest / length))
+    return matched / length * brevity_penalty
 
 
 @lru_cache(maxsize=2**14)
-def _credits(references: tuple[str, ...], scores: tuple[float, ...]) -> dict[str, float]:
+def _soft_scores(references: tuple[str, ...], scores: tuple[float, ...]) -> dict[str, float]:
+    """By normal form."""
     forms = [_normal(text) for text in references]
-    if scores:
+    total = len(forms)
+    if scores:  # in rising order, so that a form that repeats keeps its highest
         return dict(sorted(zip(forms, scores, strict=True), key=lambda pair: pair[1]))
     # Fewer than four references are alternatives, not votes: under the rule even unanimity would score below 1.
-    if (total := len(forms)) < 4:
+    if total < 4:
         return dict.fromkeys(forms, 1.0)
     return {
         form: (votes * min(1, (votes - 1) / 3) + (total - votes) * min(1, votes / 3)) / total
@@ -91,21 +99,26 @@ def _credits(references: tuple[str, ...], scores: tuple[float, ...]) -> dict[str
 
 def soft_accuracy(answer: str, row: Row) -> float:
     """The row's `answer_scores`, or else VQA's min(1, votes / 3), averaged over leaving out each annotator."""
-    return _credits(references_of(row), tuple(row.get("answer_scores") or ())).get(_normal(answer), 0.0)
+    scores = _soft_scores(references_of(row), tuple(row.get("answer_scores") or ()))
+    return scores.get(_normal(answer), 0.0)
 
 
 def _values(text: str) -> tuple[float, ...]:
     number = _number(text)
-    return () if number is None else (number, number / 100) if "%" in text else (number,)
+    if number is None:
+        return ()
+    return (number, number / 100) if "%" in text else (number,)
 
 
 def relaxed_accuracy(answer: str, row: Row) -> float:
     """ChartQA's rule: a number within 5% of the reference, or the same words. "45%" is both 45 and 0.45."""
     for reference in references_of(row):
-        given, wanted = _values(answer), _values(reference)
+        given = _values(answer)
+        wanted = _values(reference)
         if given and wanted:
-            if len(given) == len(wanted):
-                given, wanted = given[:1], wanted[:1]
+            if len(given) == len(wanted):  # two percentages are compared as they are written
+                given = given[:1]
+                wanted = wanted[:1]
             # The margin keeps an error of exactly 5% right in binary floating point.
             if any(abs(value - target) <= (0.05 + 1e-12) * abs(target) for value in given for target in wanted):
                 return 1.0
@@ -117,17 +130,23 @@ def relaxed_accuracy(answer: str, row: Row) -> float:
 def numeric_match(answer: str, row: Row) -> float:
     """Whether the answer's final number is the reference, to the reference's decimals; other references as words."""
     for reference in references_of(row):
-        if _CODE.fullmatch(reference):  # as a number it would lose its leading zeros, or its last digits
-            if reference in _normal(answer).split()[-1:]:
-                return 1.0
-        elif (target := _number(reference)) is None:
-            if _normal(answer) == _normal(reference):
-                return 1.0
-        elif (value := final_number(answer)) is not None:
-            decimals = re.search(r"\.(\d+)(?![\deE])", reference)
-            if math.isclose(round(value, len(decimals[1])) if decimals else value, target, rel_tol=1e-12):
-                return 1.0
+        if _states_the_number(answer, reference):
+            return 1.0
     return 0.0
+
+
+def _states_the_number(answer: str, reference: str) -> bool:
+    if _CODE.fullmatch(reference):  # as a number it would lose its leading zeros, or its last digits
+        return reference in _normal(answer).split()[-1:]
+    target = _number(reference)
+    if target is None:
+        return _normal(answer) == _normal(reference)
+    value = final_number(answer)
+    if value is None:
+        return False
+    if match := _DECIMALS.search(reference):
+        value = round(value, len(match[1]))
+    return math.isclose(value, target, rel_tol=1e-12)
 
 
 def anls(answer: str, row: Row) -> float:
@@ -160,9 +179,10 @@ def _on_the_final_answer(metric: Metric) -> Metric:
 
     @wraps(metric)
     def scored(reply: str, row: Row) -> float:
-        answer, verdict = _read(reply)
-        is_yes_or_no = verdict and not row.get("choices") and any(map(_is_yes_or_no, references_of(row)))
-        return metric(verdict if verdict and is_yes_or_no else answer, row)
+        answer, polarity = _read(reply)
+        if polarity and not row.get("choices") and any(map(_is_yes_or_no, references_of(row))):
+            return metric(polarity, row)
+        return metric(answer, row)
 
     return scored
 
@@ -180,10 +200,24 @@ def _is_yes_or_no(reference: str) -> bool:
 METRICS: dict[str, Metric] = {
     metric.__name__: _on_the_final_answer(metric)
     for metric in (
-        *(accuracy, exact_match, token_f1, bleu1, soft_accuracy, numeric_match),
-        *(relaxed_accuracy, chart_accuracy, anls, document_accuracy),
+        accuracy,
+        exact_match,
+        token_f1,
+        bleu1,
+        soft_accuracy,
+        numeric_match,
+        relaxed_accuracy,
+        chart_accuracy,
+        anls,
+        document_accuracy,
     )
 }
+"""The metrics by name. Each takes a reply's text and its row, and returns a score from 0 to 1.
+
+Example:
+    >>> METRICS["relaxed_accuracy"]("46%", {"answers": ["45"]})
+    1.0
+"""
 
 
 def _benchmark_metric(row: Row) -> str | None:
@@ -197,20 +231,32 @@ def _benchmark_metric(row: Row) -> str | None:
     return "document_accuracy" if "docId" in row else None
 
 
-_CHARTQA_PARTS = {"human", "augmented", "human_test", "augmented_test"}
-
-
 def default_metric(rows: Iterable[Row]) -> str:
-    """The name of the metric that suits the labelled open rows; `accuracy` if there are none."""
-    seen = [
-        (_benchmark_metric(row), row["answers"][0]) for row in rows if row.get("answers") and not row.get("choices")
-    ]
-    if not seen:
+    """Choose the metric that suits some rows.
+
+    Args:
+        rows: Only the labelled open questions among them count.
+
+    Returns:
+        A name in `METRICS`; `accuracy` if no row counts.
+
+    Example:
+        >>> default_metric([{"answers": ["45"]}])
+        'numeric_match'
+    """
+    benchmarks: Counter[str | None] = Counter()
+    references = []
+    for row in rows:
+        if row.get("answers") and not row.get("choices"):
+            benchmarks[_benchmark_metric(row)] += 1
+            references.append(row["answers"][0])
+    if not references:
         return "accuracy"
-    benchmark = Counter(name for name, _ in seen).most_common(1)[0][0]
-    if fmean(len(text.split()) for _, text in seen) > 5 and benchmark in (None, "soft_accuracy"):
+    benchmark, _ = benchmarks.most_common(1)[0]
+    mean_words = fmean(len(text.split()) for text in references)
+    if mean_words > 5 and benchmark in (None, "soft_accuracy"):
         return "token_f1"
     if benchmark:
         return benchmark
-    numeric = fmean(_number(text) is not None for _, text in seen)
-    return "numeric_match" if numeric >= 0.5 else "exact_match"
+    numeric_share = fmean(_number(text) is not None for text in references)
+    return "numeric_match" if numeric_share >= 0.5 else "exact_match"

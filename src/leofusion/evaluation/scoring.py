@@ -18,6 +18,12 @@ from .judge import Judge
 from .metrics import METRICS, default_metric
 
 
+def are_tied(probabilities: Iterable[float]) -> bool:
+    """Where all options are alike a pipeline has to name one, which must not pass for a pick."""
+    offered = [probability for probability in probabilities if probability]
+    return len(offered) > 1 and min(offered) == max(offered)
+
+
 @dataclass(slots=True)
 class Answer:
     """`index` is the option's position where that was given; otherwise it is read from the text."""
@@ -27,9 +33,8 @@ class Answer:
 
     @classmethod
     def of(cls, result: Result) -> Answer:
-        """From a pipeline's result. Where all options are alike it had to name one, which must not pass for a pick."""
-        odds = [probability for probability in result.get("probabilities") or () if probability]
-        if len(odds) > 1 and min(odds) == max(odds):
+        """From a pipeline's result."""
+        if are_tied(result.get("probabilities") or ()):
             return cls("")
         return cls(result["answer"] or "", result["answer_index"])
 
@@ -95,12 +100,16 @@ class Scorer:
             raise ValueError(f"Unknown metric {metric!r}; the metrics are {', '.join(METRICS)} and driving.")
         if kind == "choice":
             return cls("accuracy")
-        if driving := metric == "driving":
+        driving = metric == "driving"
+        if driving:
             require_driving_metrics()
-        return cls("token_f1" if driving else metric or default_metric(rows), driving, Judge(judge) if judge else None)
+            metric = "token_f1"
+        return cls(metric or default_metric(rows), driving, Judge(judge) if judge else None)
 
     def _score(self, row: Row, answer: Answer) -> float | None:
-        if not (choices := row["choices"]):
+        """`None` for an answer that names no option."""
+        choices = row["choices"]
+        if not choices:
             return METRICS[self.metric](answer.text, row)
         index = answer.pick(choices)
         # By text, because two options can be the same.
@@ -109,7 +118,8 @@ class Scorer:
     def score(self, rows: list[Row], answers: Sequence[Answer | None]) -> Scores:
         scored = [self._score(row, answer) if answer else 0.0 for row, answer in zip(rows, answers, strict=True)]
         values = np.array([value or 0.0 for value in scored])
-        return Scores(self.metric, rows, values, sum(answer is None for answer in answers), scored.count(None))
+        unanswered = sum(answer is None for answer in answers)
+        return Scores(self.metric, rows, values, unanswered, unparsed=scored.count(None))
 
     def further_figures(self, scores: Scores, answers: Sequence[Answer | None]) -> FurtherFigures:
         texts = [answer.text if answer else "" for answer in answers]
@@ -117,6 +127,7 @@ class Scorer:
         if self.driving:
             figures["driving"] = driving_scores(texts, scores.rows)
         if self.judge:
-            accepted = np.array(self.judge.scores(texts, scores.rows)) * [answer is not None for answer in answers]
+            is_answered = [answer is not None for answer in answers]
+            accepted = np.where(is_answered, self.judge.scores(texts, scores.rows), 0.0)
             figures["judge"] = share(accepted, scores.groups)
         return figures

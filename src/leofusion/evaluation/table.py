@@ -56,7 +56,8 @@ def _comparison(figures: KindFigures) -> list[tuple[str, ...]]:
         seconds |= {name: f"{member['seconds']:.2f}" for name, member in figures["members"].items()}
     rivals = Comparison(members=figures["members"], baselines=figures["baselines"])
     header = ("", figures["metric"], "ensemble's gain", "seconds" if seconds else "")
-    return [header, *((*row, seconds.get(row[0], "")) for row in comparison_rows(figures["score"], rivals))]
+    rows = [(*row, seconds.get(row[0], "")) for row in comparison_rows(figures["score"], rivals)]
+    return [header, *rows]
 
 
 def class_rows(classes: Mapping[str, ClassFigures]) -> list[tuple[str, ...]]:

@@ -24,10 +24,12 @@ def mmmu_match(answer: str, references: Sequence[str]) -> bool:
     results = _results(answer)
     numbers = {round(number, 2) for result in results for number in find_numbers(result)}
     for reference in references:
-        if (number := parse_number(reference)) is not None and round(number, 2) in numbers:
+        number = parse_number(reference)
+        if number is not None and round(number, 2) in numbers:
             return True
         if number is None or not find_numbers(reference):
-            words = re.compile(rf"(?<!\w){re.escape(reference.strip().strip('.').strip().lower() or reference)}(?!\w)")
-            if any(words.search(result) for result in results):
+            words = reference.strip().strip(".").strip().lower() or reference
+            pattern = re.compile(rf"(?<!\w){re.escape(words)}(?!\w)")
+            if any(pattern.search(result) for result in results):
                 return True
     return False

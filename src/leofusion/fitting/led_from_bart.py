@@ -36,20 +36,28 @@ def led_from_bart(bart: PreTrainedModel, window: int = WINDOW) -> LEDForConditio
     )
     weights = {}
     for name, tensor in bart.state_dict().items():
-        name = re.sub(r"^model\.", "led.", name)
         if "embed_positions" in name:
             tensor = tensor[BART_OFFSET:]
-            weights[name] = tensor[torch.arange(ENCODER_POSITIONS) % len(tensor)] if ".encoder." in name else tensor
-        elif match := re.fullmatch(r"(led\.encoder\..*\.self_attn)\.(\w+)\.(weight|bias)", name):
-            layer, projection, kind = match.groups()
-            inner = f"longformer_self_attn.{PROJECTIONS.get(projection)}"
-            for target in ("output",) if projection == "out_proj" else (inner, f"{inner}_global"):
-                weights[f"{layer}.{target}.{kind}"] = tensor
-        else:
-            weights[name] = tensor
+            if ".encoder." in name:
+                tensor = tensor[torch.arange(ENCODER_POSITIONS) % len(tensor)]
+        for led_name in _led_names(name):
+            weights[led_name] = tensor
     led = LEDForConditionalGeneration(config)
     led.load_state_dict(weights)
     return led
+
+
+def _led_names(bart_name: str) -> list[str]:
+    """The LED weights that start from this one of BART's."""
+    name = re.sub(r"^model\.", "led.", bart_name)
+    match = re.fullmatch(r"(led\.encoder\..*\.self_attn)\.(\w+)\.(weight|bias)", name)
+    if match is None:
+        return [name]
+    layer, projection, kind = match.groups()
+    if projection == "out_proj":
+        return [f"{layer}.output.{kind}"]
+    local = f"{layer}.longformer_self_attn.{PROJECTIONS[projection]}"
+    return [f"{local}.{kind}", f"{local}_global.{kind}"]
 
 
 def load_led(source: str, members: int) -> tuple[LEDForConditionalGeneration, Tokenizer]:
@@ -57,7 +65,8 @@ def load_led(source: str, members: int) -> tuple[LEDForConditionalGeneration, To
     network = AutoModelForSeq2SeqLM.from_pretrained(source, dtype=torch.float32)
     if network.config.model_type not in ("bart", "led"):
         raise ValueError(f"LED starts from a BART or an LED checkpoint; {source} is a {network.config.model_type}.")
-    network = led_from_bart(network) if network.config.model_type == "bart" else network
+    if network.config.model_type == "bart":
+        network = led_from_bart(network)
     tokenizer = AutoTokenizer.from_pretrained(source)
     tokenizer.add_tokens(separators(members), special_tokens=True)
     network.resize_token_embeddings(max(len(tokenizer), network.config.vocab_size), mean_resizing=False)

@@ -13,7 +13,9 @@ from ..configuration.configuration_v3fusion import TaskConfig
 from ..configuration.manifest import HeldOutFigures, MemberFigures
 from ..selection.fitness import TeamFitness
 
-OURS, TEAM, OTHER = "#c2410c", "#1d4ed8", "#6b7280"
+OURS = "#c2410c"
+TEAM = "#1d4ed8"
+OTHER = "#6b7280"
 SURFACE_TEAMS = 1200
 LABEL_CHARACTERS = 36
 
@@ -28,7 +30,9 @@ def _axes(width: float = 7, height: float = 4, **labels: str) -> tuple[Figure, A
 
 def _label(name: str) -> str:
     """Short enough to fit, and with no `$` to start mathematics."""
-    return (name if len(name) <= LABEL_CHARACTERS else "…" + name[-LABEL_CHARACTERS:]).replace("$", r"\$")
+    if len(name) > LABEL_CHARACTERS:
+        name = "…" + name[-LABEL_CHARACTERS:]
+    return name.replace("$", r"\$")
 
 
 def scores(figures: HeldOutFigures, task: TaskConfig) -> Figure:
@@ -50,8 +54,9 @@ def scores(figures: HeldOutFigures, task: TaskConfig) -> Figure:
 def matrix(values: torch.Tensor, names: Sequence[str], label: str) -> Figure:
     side = 4 + 0.17 * len(names)
     figure, axes = _axes(side + 1, side)
-    apart = np.where(np.eye(len(names), dtype=bool), np.nan, values.numpy())
-    figure.colorbar(axes.imshow(apart, cmap="viridis"), label=label, shrink=0.6)
+    off_diagonal = np.where(np.eye(len(names), dtype=bool), np.nan, values.numpy())
+    image = axes.imshow(off_diagonal, cmap="viridis")
+    figure.colorbar(image, label=label, shrink=0.6)
     axes.set_xticks(range(len(names)), list(map(_label, names)), rotation=90, fontsize=8)
     axes.set_yticks(range(len(names)), list(map(_label, names)), fontsize=8)
     if len(names) <= 8:
@@ -63,11 +68,14 @@ def matrix(values: torch.Tensor, names: Sequence[str], label: str) -> Figure:
 
 def surface(fitness: TeamFitness, team: Sequence[str]) -> Figure:
     """Random teams of two to six, as in the paper's Figure 3."""
-    names, random = fitness.records.names, np.random.default_rng(0)
+    names = fitness.records.names
+    random = np.random.default_rng(0)
     sizes = random.integers(2, min(6, len(names)) + 1, (SURFACE_TEAMS, 1))
     drawn = np.unique(random.random((SURFACE_TEAMS, len(names))).argsort(1) < sizes, axis=0)
-    teams = torch.tensor([*drawn.tolist(), [name in team for name in names]]).float()
-    diversity, voting = (fitness.fitness({term: 1}, teams) for term in ("focal_diversity", "voting"))
+    chosen = [name in team for name in names]
+    teams = torch.tensor([*drawn.tolist(), chosen]).float()
+    diversity = fitness.fitness({"focal_diversity": 1}, teams)
+    voting = fitness.fitness({"voting": 1}, teams)
     has_cka = fitness.similarities is not None
     shade = fitness.term("focal_cka", teams) if has_cka else teams.sum(1)
     figure, axes = _axes(xlabel="focal diversity", ylabel="plurality voting, %")
@@ -82,8 +90,11 @@ def surface(fitness: TeamFitness, team: Sequence[str]) -> Figure:
 def uncertainty(values: np.ndarray, wrong: np.ndarray, threshold: float | None) -> Figure:
     figure, axes = _axes(xlabel="mutual information of the whole team (Eq. 6)", ylabel="rows")
     axes.hist([values[~wrong], values[wrong]], bins=30, stacked=True, color=[TEAM, OURS], label=["right", "wrong"])
-    label = "Algorithm 1's threshold" + (" (not used)" if threshold is None else "")
-    axes.axvline(adaptive_threshold(values) if threshold is None else threshold, color="black", label=label)
+    label = "Algorithm 1's threshold"
+    if threshold is None:
+        threshold = adaptive_threshold(values)
+        label += " (not used)"
+    axes.axvline(threshold, color="black", label=label)
     axes.legend()
     return figure
 
@@ -95,7 +106,8 @@ def risk(answers: Confidences, task: TaskConfig) -> Figure:
     axes.plot(100 * counts / len(wrong), 100 * wrong.cumsum() / counts, color=TEAM)
     if task.max_error is not None:
         axes.axhline(100 * task.max_error, color=OTHER, linestyle="--", label="the bound")
-        if (threshold := task.policy().threshold) is not None:
+        threshold = task.policy().threshold
+        if threshold is not None:
             axes.axvline(100 * np.mean(answers.confidence >= threshold), color=OURS, label="verified up to here")
         axes.legend()
     return figure

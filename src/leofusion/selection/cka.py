@@ -19,7 +19,8 @@ def focal_similarities(embeddings: Sequence[torch.Tensor], failures: torch.Tenso
     matrices of all rows, so one pass over those serves every focal member.
     """
     kept = torch.randperm(len(failures), generator=torch.Generator().manual_seed(0))[:MAX_ROWS]
-    masks = torch.where(failures[kept].sum(0) >= MIN_FAILURES, failures[kept].float(), 1.0)
+    fails_enough = failures[kept].sum(0) >= MIN_FAILURES
+    masks = torch.where(fails_enough, failures[kept].float(), 1.0)
     cross, squares, row_sums = _masked_sums([_prepared(member[kept]) for member in embeddings], masks)
     counts = masks.sum(0)[:, None].double()
     sums = (row_sums * masks).permute(2, 0, 1).double()  # [i, j]: K1 of member j on the rows of i
@@ -29,7 +30,8 @@ def focal_similarities(embeddings: Sequence[torch.Tensor], failures: torch.Tenso
         return products - 2 * (sums * other).sum(2) / counts + sums.sum(2) * other.sum(2) / counts**2
 
     norms = centred(squares, sums).sqrt()
-    return (centred(cross, own) / (norms * norms.diagonal()[:, None])).float().nan_to_num(1.0).clamp(0, 1)
+    cka = centred(cross, own) / (norms * norms.diagonal()[:, None])
+    return cka.float().nan_to_num(1.0).clamp(0, 1)
 
 
 def _prepared(embeddings: torch.Tensor) -> torch.Tensor:
@@ -48,13 +50,19 @@ def _masked_sums(embeddings: Sequence[torch.Tensor], masks: torch.Tensor) -> tup
     row_sums = torch.zeros(members, rows, members)
     for start in range(0, rows, BLOCK):
         strips = torch.stack([member[start : start + BLOCK] @ member[start:].T for member in embeddings]).float()
-        down, across = masks[start : start + BLOCK], masks[start:]
+        down = masks[start : start + BLOCK]
+        across = masks[start:]
         row_sums[:, start : start + BLOCK] += strips @ across
         row_sums[:, start + BLOCK :] += strips[..., BLOCK:].mT @ down
         mirrored = torch.cat([across[:BLOCK], 2 * across[BLOCK:]])
-        cross += (strips * down.T[:, :, None]).mul_(mirrored.T[:, None]).flatten(1) @ strips.flatten(1).T
+        cross += _masked(strips, down, mirrored).flatten(1) @ strips.flatten(1).T
         squares += ((strips.square_() @ mirrored) * down).sum(1).T
     return cross, squares, row_sums
+
+
+def _masked(strips: torch.Tensor, down: torch.Tensor, across: torch.Tensor) -> torch.Tensor:
+    """`(members, block, columns)` each member's strip, weighted by its own mask along both sides."""
+    return (strips * down.T[:, :, None]).mul_(across.T[:, None])
 
 
 def focal_cka(similarities: torch.Tensor, teams: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,11 @@ import torch
 
 def cofailure_counts(failures: torch.Tensor) -> torch.Tensor:
     """`(members, members, members)`: on how many rows three members, or fewer where they repeat, all fail."""
-    return torch.stack([(own := failures[failures[:, focal] > 0]).T @ own for focal in range(failures.shape[1])])
+    counts = []
+    for focal in range(failures.shape[1]):
+        failed_by_focal = failures[failures[:, focal] > 0]
+        counts.append(failed_by_focal.T @ failed_by_focal)
+    return torch.stack(counts)
 
 
 def focal_diversity(counts: torch.Tensor, teams: torch.Tensor, others: torch.Tensor | None = None) -> torch.Tensor:
@@ -23,22 +27,34 @@ def focal_diversity(counts: torch.Tensor, teams: torch.Tensor, others: torch.Ten
     joined = teams.new_zeros(1, teams.shape[1]) if others is None else others
     total = teams.new_zeros(len(teams), len(joined))
     for focal, pairs in enumerate(counts):
-        sides = ((teams, joined, total), (joined, teams, total.T))
-        for own, rest, out in sides if pairs[focal, focal] > 0 else ():
-            if len(rows := own[:, focal].nonzero()[:, 0]):
-                own, weighted = own[rows], own[rows] @ pairs
-                failing = (own @ pairs[focal])[:, None] + rest @ pairs[focal]
-                squared = (weighted * own).sum(1, keepdim=True) + ((rest @ pairs) * rest).sum(1)
-                out.index_add_(0, rows, squared.addmm_(weighted, rest.T, alpha=2).div_(failing).sub_(1))
+        if pairs[focal, focal] > 0:
+            _add_cofailures(total, teams, joined, focal, pairs)
+            _add_cofailures(total.T, joined, teams, focal, pairs)
     sizes = teams.sum(1, keepdim=True) + joined.sum(1)
     scores = 1 - total / (sizes * (sizes - 1))
     return scores[:, 0] if others is None else scores
 
 
+def _add_cofailures(
+    total: torch.Tensor, teams: torch.Tensor, others: torch.Tensor, focal: int, pairs: torch.Tensor
+) -> None:
+    """Add sum j(j - 1) / sum j to `total`, `(teams, others)`, for those of `teams` that hold the focal member."""
+    rows = teams[:, focal].nonzero()[:, 0]
+    if not len(rows):
+        return
+    own = teams[rows]
+    weighted = own @ pairs
+    sum_of_j = (own @ pairs[focal])[:, None] + others @ pairs[focal]
+    sum_of_squares = (weighted * own).sum(1, keepdim=True) + ((others @ pairs) * others).sum(1)
+    sum_of_squares.addmm_(weighted, others.T, alpha=2)
+    total.index_add_(0, rows, sum_of_squares.div_(sum_of_j).sub_(1))
+
+
 def mean_over_pairs(matrix: torch.Tensor, teams: torch.Tensor) -> torch.Tensor:
     """Mean of `matrix[i, j]` over a team's ordered pairs of different members."""
     sizes = teams.sum(1)
-    return (((teams @ matrix) * teams).sum(1) - teams @ matrix.diagonal()) / (sizes * (sizes - 1))
+    all_pairs = ((teams @ matrix) * teams).sum(1)
+    return (all_pairs - teams @ matrix.diagonal()) / (sizes * (sizes - 1))
 
 
 def _disagreement(failures: torch.Tensor) -> torch.Tensor:
@@ -74,7 +90,8 @@ def cohen_kappa(failures: torch.Tensor, teams: torch.Tensor) -> torch.Tensor:
 def binary_entropy(failures: torch.Tensor, teams: torch.Tensor) -> torch.Tensor:
     """Mean entropy, in bits, of the share of the team that fails a row."""
     failing = teams @ failures.T / teams.sum(1, keepdim=True)
-    return -(torch.xlogy(failing, failing) + torch.xlogy(1 - failing, 1 - failing)).mean(1) / torch.tensor(2.0).log()
+    nats = -(torch.xlogy(failing, failing) + torch.xlogy(1 - failing, 1 - failing)).mean(1)
+    return nats / torch.tensor(2.0).log()
 
 
 RIVAL_MEASURES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
