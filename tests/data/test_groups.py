@@ -16,7 +16,8 @@ def test_an_image_is_known_by_its_content(tmp_path):
 
 
 def test_pictures_are_known_by_their_pixels():
-    red, blue = Image.new("P", (2, 3)), Image.new("P", (2, 3))
+    red = Image.new("P", (2, 3))
+    blue = Image.new("P", (2, 3))
     red.putpalette([255, 0, 0])
     blue.putpalette([0, 0, 255])
     pictures = [red, red.copy(), blue, red.transpose(Image.Transpose.ROTATE_90)]

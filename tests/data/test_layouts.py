@@ -99,7 +99,8 @@ def test_real_samples(shared_data, name, count, with_images):
 
 def test_real_letters_agree_with_the_stored_indices(shared_data):
     path = shared_data / "pool_mmbench_logits" / "data.parquet"
-    stored, table = pq.read_table(path), read_questions(path, columns={"answer": "answer"})
+    stored = pq.read_table(path)
+    table = read_questions(path, columns={"answer": "answer"})
     assert "answer_index" not in table.columns and len(table.extra_columns) == 26
     member = table.extra_columns[0]
     assert pick(table, "answer_index", member) == pick(stored.to_pylist(), "answer_index", member)

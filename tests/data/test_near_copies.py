@@ -23,7 +23,8 @@ def photo(seed):
 
 
 def resaved(picture, scale=1.0):
-    picture.resize([round(side * scale) for side in picture.size]).save(file := io.BytesIO(), "JPEG", quality=60)
+    file = io.BytesIO()
+    picture.resize([round(side * scale) for side in picture.size]).save(file, "JPEG", quality=60)
     return file.getvalue()
 
 
@@ -58,7 +59,8 @@ def test_the_search_finds_what_comparing_all_pairs_finds(seed, count):
     )
     blocks = random.integers(2, size=2 * count)
     near = (cdist(sketches, sketches, "cosine") <= 0.3**2 / 2) & (blocks[:, None] == blocks)
-    plain, ours = connected_components(near)[1], copy_clusters(sketches, blocks)
+    plain = connected_components(near)[1]
+    ours = copy_clusters(sketches, blocks)
     assert ((plain[:, None] == plain) == (ours[:, None] == ours)).all()
 
 

@@ -44,7 +44,8 @@ def test_a_label_column_has_one_reading(labels, choices, expected):
 
 
 def test_numbers_that_could_count_from_0_or_from_1_are_refused_until_one_is_named():
-    labels, choices = [1, 2, 1], ["good", "bad", "cannot tell"]
+    labels = [1, 2, 1]
+    choices = ["good", "bad", "cannot tell"]
     with pytest.raises(ValueError, match="'bad' as an index from 0 and 'good' as a position from 1"):
         indices(labels, choices)
     assert indices(labels, choices, columns={"answer_index": "answer"}) == [1, 2, 1]
@@ -52,7 +53,8 @@ def test_numbers_that_could_count_from_0_or_from_1_are_refused_until_one_is_name
 
 
 def test_two_readings_that_fit_and_differ_are_refused_until_one_is_named():
-    labels, choices = ["1", "2"], ["1", "2", "3"]
+    labels = ["1", "2"]
+    choices = ["1", "2", "3"]
     with pytest.raises(ValueError, match="'answer' is ambiguous: '1' is '2' as an index from 0 and '1' as an option"):
         indices(labels, choices)
     assert indices(labels, choices, columns={"answer_index": "answer"}) == [1, 2]
@@ -125,10 +127,12 @@ def test_references_of_an_open_question(fields, answers):
 
 
 def test_images_come_undecoded(tmp_path):
-    encoded, url = base64.b64encode(PNG).decode(), "https://example.com/a;b.png"
+    encoded = base64.b64encode(PNG).decode()
+    url = "https://example.com/a;b.png"
     cells = ["img/a.png", "img\\a.png; b.png", url, encoded, f"data:image/png;base64,{encoded}", [encoded, url], None]
     (tmp_path / "a.json").write_text(json.dumps([{"question": "Q", "image": cell} for cell in cells]))
-    a, b = str(tmp_path / "img" / "a.png"), str(tmp_path / "b.png")
+    a = str(tmp_path / "img" / "a.png")
+    b = str(tmp_path / "b.png")
     assert [row["images"] for row in read_questions(tmp_path)] == [[a], [a, b], [url], [PNG], [PNG], [PNG, url], []]
     picture = Image.new("RGB", (1, 1))
     assert one(images=[picture, {"bytes": PNG, "path": "x.png"}, tmp_path / "b.png"])["images"] == [picture, PNG, b]

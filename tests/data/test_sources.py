@@ -5,6 +5,7 @@ import csv
 import datetime
 import io
 import json
+import math
 import tracemalloc
 from functools import partial
 
@@ -121,7 +122,8 @@ def test_excel_cells_read_as_they_were_typed(tmp_path):
     sheet = book.create_sheet()
     sheet.append(["question", "A", "B", "C", "D"])
     sheet.append(["Which?", 0.07, 7, datetime.date(2020, 1, 2), 0.1 + 0.2])
-    sheet["B2"].number_format, sheet["C2"].number_format = "0%", "000"
+    sheet["B2"].number_format = "0%"
+    sheet["C2"].number_format = "000"
     book.save(tmp_path / "a.xlsx")
     assert [row["choices"] for row in read_questions(tmp_path)] == [["7%", "007", "2020-01-02", "0.3"]]
 
@@ -187,6 +189,14 @@ def test_streamed_json_equals_the_standard_parser_at_any_block_size(records, blo
         assert list(json_files._document(io.StringIO(text))) == json.loads(text)
 
 
+def test_a_json_array_may_hold_what_python_writes_beyond_the_standard(tmp_path):
+    records = [{"id": 2**70, "question": "Q", "m": [-math.inf, math.nan]}, {"question": "\ud83d"}]
+    (tmp_path / "a.json").write_text(json.dumps(records))
+    first, second = read_questions(tmp_path / "a.json")
+    assert (first["id"], str(first["m"]), first["problem"]) == (2**70, "[-inf, nan]", None)
+    assert "surrogate" in second["problem"]
+
+
 @pytest.mark.parametrize("name", ["a.parquet", "a.json", "a.jsonl", "a.tsv"])
 def test_memory_does_not_grow_with_the_number_of_images(tmp_path, name):
     def peak(count):
@@ -196,7 +206,8 @@ def test_memory_does_not_grow_with_the_number_of_images(tmp_path, name):
             frame.to_parquet(tmp_path / name, compression=None, use_dictionary=False, write_batch_size=8)
         else:
             WRITERS[name](frame, tmp_path / name)
-        before, arrow = pa.total_allocated_bytes(), 0
+        before = pa.total_allocated_bytes()
+        arrow = 0
         tracemalloc.start()
         for row, image in zip(read_questions(tmp_path / name), images, strict=True):
             assert row["images"] == [image]

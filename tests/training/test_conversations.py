@@ -134,7 +134,8 @@ def test_a_long_sample_loses_tiles_or_is_skipped_and_is_never_cut(processor, con
         return
     batch = batch_of(processor, row, context)
     tiles = sum(len(pixels) for _, pixels in batch["images"])
-    length, whole = batch["input_ids"].shape[1], batch_of(processor, row, 10_000)["input_ids"].shape[1]
+    length = batch["input_ids"].shape[1]
+    whole = batch_of(processor, row, 10_000)["input_ids"].shape[1]
     assert length <= context and (length == whole) == (context >= whole)
     assert (batch["input_ids"] == processor.image_token_id).sum() == tiles * processor.image_seq_length
     assert processor.decode(batch["labels"][batch["labels"] != IGNORED]) == " That<end_of_utterance>"

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .raw_table import RawTable, Record
+
+if TYPE_CHECKING:  # importing datasets takes seconds
+    from datasets import Dataset, DatasetDict
 
 HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:(?::([^:]*))?:([^:]*))?")
 _BATCH_ROWS = 32
@@ -24,10 +27,11 @@ def read_parquet(path: Path) -> RawTable:
                 yield from batch.to_pylist()
 
     metadata = {key.decode(): value.decode(errors="replace") for key, value in (schema.metadata or {}).items()}
-    return RawTable([name for name in schema.names if name != "__index_level_0__"], scan, path.parent, metadata)
+    names = [name for name in schema.names if name != "__index_level_0__"]
+    return RawTable(names, scan, path.parent, metadata)
 
 
-def read_dataset(dataset: Any) -> RawTable:
+def read_dataset(dataset: Dataset | DatasetDict) -> RawTable:
     import datasets
 
     if isinstance(dataset, datasets.DatasetDict):

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+type Cell = Any  # whatever a user's file holds, before it is checked
+
 _QUOTED = r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')"""
 _ITEM = re.compile(rf"""({_QUOTED}|[^\s,'"\[\]]+)(?:\s*,\s*|\s+|$)""", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")
@@ -17,7 +19,7 @@ _NULLS = ("None", "null", "nan", "NaN")
 COMMA = r"(?<!\d),|,(?!\d{3}\b)"
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: Cell) -> bool:
     if isinstance(cell, str):
         return not cell or cell.isspace()
     if isinstance(cell, (list, tuple)):
@@ -25,7 +27,7 @@ def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
-def as_text(cell: Any) -> str:
+def as_text(cell: Cell) -> str:
     if isinstance(cell, str):
         if not cell.isascii() and _SURROGATE.search(cell):  # JSON can hold one; tokenizers and Parquet cannot.
             raise ValueError("the text holds half of a Unicode surrogate pair")
@@ -38,7 +40,7 @@ def as_text(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def as_list(cell: Any, separators: Sequence[str] = (r"\|",)) -> list[Any]:
+def as_list(cell: Cell, separators: Sequence[str] = (r"\|",)) -> list[Cell]:
     """A list, a list written as text, or text cut at the first of the `separators` (patterns) that it holds."""
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
@@ -52,12 +54,13 @@ def as_list(cell: Any, separators: Sequence[str] = (r"\|",)) -> list[Any]:
     if text[0] == "[" and text[-1] == "]":
         return _bracketed(text)
     for separator in separators:
-        if len(parts := re.split(separator, text)) > 1:
+        parts = re.split(separator, text)
+        if len(parts) > 1:
             return [part.strip() for part in parts]
     return [text]
 
 
-def _bracketed(text: str) -> list[Any]:
+def _bracketed(text: str) -> list[Cell]:
     try:
         # Numbers stay as they were written: an option 1.50 is not the option 1.5.
         return list(json.loads(text, parse_float=str, parse_int=str))
@@ -68,17 +71,32 @@ def _bracketed(text: str) -> list[Any]:
         return list(_literal(text))
     if not re.search(r"""(?:^|, ?)['"]""", inner):
         return [part.strip() for part in re.split(COMMA, inner)]
-    # Item by item, because NumPy prints ['a' 'b'], which Python would read as the single string 'ab'.
-    items, position = [], 0
+    return _quoted_items(text)
+
+
+def _quoted_items(text: str) -> list[Cell]:
+    """Item by item, because NumPy prints ['a' 'b'], which Python would read as the single string 'ab'."""
+    inner = text[1:-1].strip()
+    items = []
+    position = 0
     while position < len(inner):
-        if not (match := _ITEM.match(inner, position)):
-            raise ValueError(f"cannot read {text[:60]!r} as a list; check its quotes")
-        item, position = match[1], match.end()
-        items.append(_literal(item) if item[0] in "'\"" else None if item in _NULLS else item)
+        match = _ITEM.match(inner, position)
+        if match is None:
+            raise _unreadable_list(text)
+        item = match[1]
+        if item[0] in "'\"":
+            items.append(_literal(item))
+        else:
+            items.append(None if item in _NULLS else item)
+        position = match.end()
     return items
 
 
-def _literal(text: str) -> Any:
+def _unreadable_list(text: str) -> ValueError:
+    return ValueError(f"cannot read {text[:60]!r} as a list; check its quotes")
+
+
+def _literal(text: str) -> Cell:
     if text[0] in "'\"" and "\\" not in text:
         return text[1:-1]
     try:
@@ -86,7 +104,7 @@ def _literal(text: str) -> Any:
             warnings.simplefilter("ignore")  # LaTeX in an option is full of invalid escapes.
             return ast.literal_eval(text)
     except ValueError, SyntaxError, TypeError, RecursionError:
-        raise ValueError(f"cannot read {text[:60]!r} as a list; check its quotes") from None
+        raise _unreadable_list(text) from None
 
 
 def as_number(text: str) -> float | None:

@@ -4,18 +4,19 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..processing.pictures import open_pictures
+from ..processing.pictures import ImageSource, open_pictures
 from ..processing.questions import Row
 from .cells import as_list
 from .near_copies import sketch
 
-PIXELS_COLUMN, SKETCHES_COLUMN = "image::pixels", "image::sketches"
+PIXELS_COLUMN = "image::pixels"
+SKETCHES_COLUMN = "image::sketches"
+DIGEST_LENGTH = 32
 
 
 def image_digests(row: Row) -> list[str]:
@@ -26,24 +27,22 @@ def image_digests(row: Row) -> list[str]:
     return [_digest(image) for image in row.get("images") or ()]
 
 
-def _digest(image: Any) -> str:
-    digest = hashlib.sha256()
-    if isinstance(image, Mapping):
-        image = image.get("bytes") or image["path"]
-    if isinstance(image, bytes):
-        digest.update(image)
-    elif isinstance(image, (str, os.PathLike)):
-        if os.path.isfile(image) and os.access(image, os.R_OK):
-            with open(image, "rb") as file:
-                while block := file.read(2**20):
-                    digest.update(block)
-        else:
-            digest.update(os.fsencode(image))
-    else:
+def _digest(image: ImageSource) -> str:
+    source = (image.get("bytes") or image["path"]) if isinstance(image, Mapping) else image
+    if isinstance(source, bytes):
+        digest = hashlib.sha256(source)
+    elif not isinstance(source, (str, os.PathLike)):
         # A palette image's own bytes are only indices into its palette.
-        pixels = np.asarray(image.convert("RGBA") if getattr(image, "palette", None) else image)
-        digest.update(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes())
-    return digest.hexdigest()[:32]
+        if isinstance(source, Image.Image) and source.palette:
+            source = source.convert("RGBA")
+        pixels = np.asarray(source)
+        digest = hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes())
+    elif os.path.isfile(source) and os.access(source, os.R_OK):
+        with open(source, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+    else:
+        digest = hashlib.sha256(os.fsencode(source))
+    return digest.hexdigest()[:DIGEST_LENGTH]
 
 
 def digests_of(row: Row) -> list[str]:
@@ -56,15 +55,18 @@ def pixel_digests(row: Row) -> list[str]:
 
 
 def sketches_of(row: Row) -> list[NDArray[np.int8]]:
-    if stored := as_list(row.get(SKETCHES_COLUMN)):
+    stored = as_list(row.get(SKETCHES_COLUMN))
+    if stored:
         return [np.frombuffer(bytes.fromhex(text), np.int8) for text in stored]
     return [own for own in map(sketch, _pictures(row)) if own is not None]
 
 
-def image_marks(row: Row, download: bool = False) -> dict[str, Any]:
+def image_marks(row: Row, download: bool = False) -> dict[str, list[str]]:
     """The columns that take the place of the row's images, from one decoding. A `download` serves the sketches."""
-    decoded = {**row, "images": _pictures(row)}
-    sketched = {**row, "images": _pictures(row, download)} if download and not decoded["images"] else decoded
+    decoded: Row = {**row, "images": _pictures(row)}
+    sketched = decoded
+    if download and not decoded["images"]:
+        sketched = {**row, "images": _pictures(row, download=True)}
     return {
         "image_digests": digests_of(row),
         PIXELS_COLUMN: pixel_digests(decoded),

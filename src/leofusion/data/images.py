@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from ..processing.pictures import ImageSource
 from ..processing.questions import MAX_IMAGES
-from .cells import as_list, as_text, is_blank
+from .cells import Cell, as_list, as_text, is_blank
 
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]*;base64,", re.IGNORECASE)
@@ -25,18 +25,25 @@ def check_image_count(count: int) -> None:
         raise ValueError(f"{count:,} images, over the limit of {MAX_IMAGES}")
 
 
-def images_in(cell: Any, folder: Path) -> list[Any]:
-    if isinstance(cell, str) and not cell.lstrip().startswith("["):
-        # A semicolon, a bar or a line break is as likely to be part of a URL or of base64 as to separate two.
-        whole = _URL.match(cell.strip()) or _DATA_URL.match(cell.strip()) or _BASE64_IMAGE.fullmatch(cell.strip())
-        items = [cell] if whole else as_list(cell, (r"\|", "\n", ";"))
-    else:
-        items = [cell] if getattr(cell, "ndim", 1) > 1 else as_list(cell)
+def images_in(cell: Cell, folder: Path) -> list[ImageSource]:
+    items = _items(cell)
     check_image_count(len(items))
-    return [image for item in items if (image := _image(item, folder)) is not None]
+    images = [_image(item, folder) for item in items]
+    return [image for image in images if image is not None]
 
 
-def _image(item: Any, folder: Path) -> Any:
+def _items(cell: Cell) -> list[Cell]:
+    if not isinstance(cell, str) or cell.lstrip().startswith("["):
+        is_pixel_array = getattr(cell, "ndim", 1) > 1
+        return [cell] if is_pixel_array else as_list(cell)
+    text = cell.strip()
+    # A semicolon, a bar or a line break is as likely to be part of a URL or of base64 as to separate two.
+    if _URL.match(text) or _DATA_URL.match(text) or _BASE64_IMAGE.fullmatch(text):
+        return [cell]
+    return as_list(cell, (r"\|", "\n", ";"))
+
+
+def _image(item: Cell, folder: Path) -> ImageSource | None:
     if isinstance(item, Mapping):
         if not item.keys() & {"bytes", "path", "url"}:
             raise ValueError("an image given as an object needs `bytes`, `path` or `url`")
@@ -50,10 +57,16 @@ def _image(item: Any, folder: Path) -> Any:
     text = as_text(item)
     if _URL.match(text):
         return text
-    if (prefix := _DATA_URL.match(text)) or _BASE64_IMAGE.fullmatch(text):
-        return _decode(text[prefix.end() :] if prefix else text)
+    if match := _DATA_URL.match(text):
+        return _decode(text[match.end() :])
+    if _BASE64_IMAGE.fullmatch(text):
+        return _decode(text)
     if len(text) > 4096:
         raise ValueError(f"the image {text[:20]!r}... is neither a path, a URL nor a picture in base64")
+    return _absolute_path(text, folder)
+
+
+def _absolute_path(text: str, folder: Path) -> str:
     if text.startswith("file://"):
         text = url2pathname(urlparse(text).path)
     if "\\" in text and not os.path.exists(folder / text):  # Saved on Windows.

@@ -16,23 +16,29 @@ def _if_offered(index: int, choices: Sequence[str]) -> int | None:
 
 def by_letter(label: str, choices: Sequence[str]) -> int | None:
     match = _LETTER.fullmatch(label) or _LETTER_AND_TEXT.fullmatch(label)
-    index = _if_offered(ord(match[1].upper()) - ord("A"), choices) if match else None
+    if match is None:
+        return None
+    index = _if_offered(ord(match[1].upper()) - ord("A"), choices)
+    has_text = match.lastindex == 2
     # "B. Paris" is a letter only if option B is Paris: "E. coli" is not the fifth option.
-    if match and index is not None and match.lastindex == 2 and match[2].casefold() != choices[index].casefold():
+    if index is not None and has_text and match[2].casefold() != choices[index].casefold():
         return None
     return index
 
 
 def whole_number(label: str) -> int | None:
-    return int(match[1]) if (match := _WHOLE_NUMBER.fullmatch(label)) else None
+    match = _WHOLE_NUMBER.fullmatch(label)
+    return int(match[1]) if match else None
 
 
 def by_index(label: str, choices: Sequence[str]) -> int | None:
-    return None if (number := whole_number(label)) is None else _if_offered(number, choices)
+    number = whole_number(label)
+    return None if number is None else _if_offered(number, choices)
 
 
 def by_position(label: str, choices: Sequence[str]) -> int | None:
-    return None if (number := whole_number(label)) is None else _if_offered(number - 1, choices)
+    number = whole_number(label)
+    return None if number is None else _if_offered(number - 1, choices)
 
 
 def by_text(label: str, choices: Sequence[str]) -> int | None:
@@ -42,7 +48,10 @@ def by_text(label: str, choices: Sequence[str]) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-LETTER, INDEX, TEXT, POSITION = "a letter", "an index from 0", "an option's text", "a position from 1"
+LETTER = "a letter"
+INDEX = "an index from 0"
+TEXT = "an option's text"
+POSITION = "a position from 1"
 READINGS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
     LETTER: by_letter,
     INDEX: by_index,
@@ -61,11 +70,16 @@ class LabelSurvey:
 
     def add(self, label: str, choices: Sequence[str]) -> None:
         self.rows += 1
-        found = {name: index for name, read in READINGS.items() if (index := read(label, choices)) is not None}
+        found = {}
+        for name, read in READINGS.items():
+            index = read(label, choices)
+            if index is not None:
+                found[name] = index
         self.fits.update(found.keys())
         for first, second in combinations(found, 2):
             if found[first] != found[second] and (first, second) not in self.conflicts:
-                one, other = choices[found[first]][:30], choices[found[second]][:30]
+                one = choices[found[first]][:30]
+                other = choices[found[second]][:30]
                 self.conflicts[first, second] = f"{label[:30]!r} is {one!r} as {first} and {other!r} as {second}"
 
     def decide(self, column: str) -> str:

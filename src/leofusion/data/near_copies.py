@@ -10,13 +10,22 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 # Records and ensembles store sketches, so a change to these needs a new format.
-THUMBNAIL, FREQUENCIES, COLOUR_FREQUENCIES, WIDTH = 64, 16, 6, 64
+THUMBNAIL = 64
+FREQUENCIES = 16
+COLOUR_FREQUENCIES = 6
+WIDTH = 64
+
 FLAT = 20  # a weighted spectrum below this is that of a blank picture
-# Re-saved copies lie within the first radius, and the frames of a burst within the second.
-TIGHTEST, WIDEST = 0.055, 0.55
+TIGHTEST = 0.055  # re-saved copies lie within this radius
+WIDEST = 0.55  # and the frames of a burst within this one
 UNRELATED = 1.3  # the distance of photographs of different things
-REFERENCES, ALIKE_SHARE = 500, 0.1
-TABLES, PLANES, NEIGHBOURS = 48, 32, 3
+REFERENCES = 500
+ALIKE_SHARE = 0.1
+
+# Locality-sensitive hashing.
+TABLES = 48
+PLANES = 32
+NEIGHBOURS = 3
 
 
 def sketch(picture: Image.Image) -> NDArray[np.int8] | None:
@@ -58,19 +67,29 @@ def copy_radii(points: NDArray) -> NDArray:
 
 
 def copy_clusters(sketches: NDArray, blocks: NDArray | None = None) -> NDArray[np.int64]:
-    """`(pictures,)` numbers, equal for copies and for copies of copies. Pictures of different `blocks` stay apart.
-
-    Each table sorts the pictures by their side of some random planes, which brings near ones together, and compares
-    each with the next few. So time grows as n log n.
-    """
+    """`(pictures,)` numbers, equal for copies and for copies of copies. Pictures of different `blocks` stay apart."""
     block_numbers = np.zeros(len(sketches), int) if blocks is None else np.unique(blocks, return_inverse=True)[1]
     table = np.column_stack([block_numbers.astype(np.int32), sketches])
     distinct, inverse = np.unique(table, axis=0, return_inverse=True)
-    block, points = distinct[:, 0], _unit(distinct[:, 1:])
+    pairs = _near_pairs(_unit(distinct[:, 1:]), block=distinct[:, 0])
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(distinct), len(distinct)))
+    _, clusters = connected_components(graph, directed=False)
+    return clusters[inverse].astype(np.int64)
+
+
+def _near_pairs(points: NDArray[np.float32], block: NDArray) -> NDArray:
+    """`(2, pairs)` points of one block that lie within each other's radius.
+
+    Each table sorts the points by their side of some random planes, which brings near ones together, and compares
+    each with the next few. So time grows as n log n.
+    """
     least_cosines = 1 - copy_radii(points) ** 2 / 2
-    centred, random, links = points - points.mean(0), np.random.default_rng(0), []
+    centred = points - points.mean(0)
+    random = np.random.default_rng(0)
+    links = []
     for _ in range(TABLES):
-        sides = centred @ random.normal(size=(WIDTH, PLANES)).astype(np.float32) > 0
+        planes = random.normal(size=(WIDTH, PLANES)).astype(np.float32)
+        sides = centred @ planes > 0
         order = np.lexsort([sides @ 2 ** np.arange(PLANES), block])
         ordered = points[order]
         for step in range(1, NEIGHBOURS + 1):
@@ -78,9 +97,7 @@ def copy_clusters(sketches: NDArray, blocks: NDArray | None = None) -> NDArray[n
             pairs = np.stack([order[:-step], order[step:]])
             near = (cosines >= least_cosines[pairs].max(0)) & (block[pairs[0]] == block[pairs[1]])
             links.append(pairs[:, near])
-    ends = np.concatenate(links, axis=1)
-    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(points), len(points)))
-    return connected_components(graph, directed=False)[1][inverse].astype(np.int64)
+    return np.concatenate(links, axis=1)
 
 
 def _unit(sketches: NDArray) -> NDArray[np.float32]:

@@ -13,7 +13,7 @@ from .cells import as_numbers, is_blank
 from .columns import resolve_columns
 from .labels import READINGS, LabelSurvey
 from .layouts import flatten_layout
-from .raw_table import RawTable
+from .raw_table import RawTable, Record
 from .rows import RowBuilder
 from .sources import open_source
 
@@ -39,7 +39,8 @@ class QuestionTable:
         columns = resolve_columns(raw.names, mapping)
         if _letters_are_members(raw, RowBuilder(columns, raw.folder, raw.text_only)):
             columns = resolve_columns(raw.names, {**mapping, "choices": ""})
-        self._raw, self._name = raw, name
+        self._raw = raw
+        self._name = name
         self._builder = RowBuilder(columns, raw.folder, raw.text_only)
         self.columns: dict[str, str] = dict(columns.named)
         self.extra_columns: list[str] = list(columns.extra)
@@ -52,27 +53,38 @@ class QuestionTable:
 
     def _survey(self, limit: int | None) -> int:
         """Count the rows, and settle what has to be the same for all of them."""
-        builder, labels, count = self._builder, LabelSurvey(), 0
+        builder = self._builder
+        labels = LabelSurvey()
+        count = 0
         wanted = [name for ours, name in self.columns.items() if ours == "choices" or ours.startswith("answer")]
         for record in islice(self._raw.scan(wanted + builder.columns.options), limit):
             count += 1
             with suppress(ValueError):  # The row itself reports it.
-                if choices := builder.choices(record):
+                choices = builder.choices(record)
+                if choices:
                     label, stated_reading = builder.label(record, choices)
                     if label and not stated_reading:
                         labels.add(label, choices)
                 elif builder.text_only:
-                    cells = ((name, record.get(name)) for name in self.extra_columns if name not in builder.prose)
-                    builder.prose.update([name for name, text in cells if text and as_numbers(text) is None])
+                    self._note_prose(record)
         builder.reading = labels.decide(self.columns.get("answer") or self.columns.get("answers", ""))
         return count
+
+    def _note_prose(self, record: Record) -> None:
+        """A column that holds any text but a list of numbers stays text on all open questions."""
+        prose = self._builder.prose
+        for name in self.extra_columns:
+            if name not in prose and record.get(name) and as_numbers(record[name]) is None:
+                prose.add(name)
 
     @cached_property
     def states_images(self) -> bool:
         """Whether any row gives an image, or an empty list to say that it has none."""
         names = self._builder.columns.image_columns
+        if not names:
+            return False
         with faults_named(self._name):
-            records = islice(self._raw.scan(names), self._surveyed) if names else ()
+            records = islice(self._raw.scan(names), self._surveyed)
             cells = (record.get(name) for record in records for name in names)
             return any(isinstance(cell, (list, tuple)) or not is_blank(cell) for cell in cells)
 
@@ -100,9 +112,11 @@ def _letters_are_members(raw: RawTable, builder: RowBuilder) -> bool:
         except ValueError:
             unlike.append(True)
             continue
-        if offered := [choice for choice in choices if choice]:
+        offered = [choice for choice in choices if choice]
+        if offered:
             fits = not label or any(read(label, choices) is not None for read in READINGS.values())
-            unlike.append(not fits or len(set(offered)) < len(offered) or as_numbers(offered[0]) is not None)
+            has_repeats = len(set(offered)) < len(offered)
+            unlike.append(not fits or has_repeats or as_numbers(offered[0]) is not None)
     return sum(unlike) > len(unlike) / 3
 
 
@@ -117,19 +131,29 @@ def read_questions(
         columns: Our name to the source's, such as `{"question": "Frage"}`. "" says that no column holds it.
         limit: Keep only the first rows.
 
+    Returns:
+        A table that has a length, and yields one `Row` for each question whenever it is iterated.
+
     Raises:
         ValueError: The source as a whole is unreadable or ambiguous. A single bad row comes with its `problem` set.
+
+    Example:
+        >>> table = read_questions([{"question": "Which colour?", "options": "red|blue", "answer": "B"}])
+        >>> [(row["choices"], row["answer_index"]) for row in table]
+        [(['red', 'blue'], 1)]
     """
     if limit is not None and limit < 0:
         raise ValueError(f"limit must be 0 or more, not {limit}")
     name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the data"
     mapping = dict(columns or {})
     with faults_named(name):
-        return QuestionTable(flatten_layout(open_source(source, mapping.values())), mapping, limit, name)
+        raw = open_source(source, mapping.values())
+        return QuestionTable(flatten_layout(raw), mapping, limit, name)
 
 
 @contextmanager
 def faults_named(name: str) -> Iterator[None]:
+    """Any fault of a source becomes a `ValueError` of one line that starts with its name."""
     try:
         yield
     except UnicodeDecodeError as error:

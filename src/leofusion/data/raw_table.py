@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-Record = Mapping[str, Any]
+from .cells import Cell
+
+type Record = Mapping[str, Cell]
 
 # A record holds its own fault under this key, so that one broken line does not stop the file.
 FAULT = "\0fault"
@@ -26,13 +27,13 @@ class RawTable:
     text_only: bool = False
 
 
-def as_record(value: Any) -> Record:
+def as_record(value: Cell) -> Record:
     if isinstance(value, Mapping):
         return value
     return {FAULT: f"the row is of type {type(value).__name__}, not an object with named fields"}
 
 
-def table_of_records(records: Callable[[], Iterable[Any]], folder: Path) -> RawTable:
+def table_of_records(records: Callable[[], Iterable[Cell]], folder: Path) -> RawTable:
     """A table over records that need not share their keys; `records` is called once a pass."""
 
     def scan(_: Collection[str]) -> Iterator[Record]:

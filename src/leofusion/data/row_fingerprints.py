@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence, Set
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from .columns import ROW_KEYS
 from .image_marks import digests_of, pixel_digests
 
 
-def _hash(row: Row, *rest: Any) -> str:
+def _hash(row: Row, *rest: object) -> str:
     content = [row["question"], row["hint"], row["choices"], *rest]
     return hashlib.sha256(json.dumps(content, default=str).encode()).hexdigest()[:16]
 
@@ -35,25 +34,33 @@ def is_fitted(row: Row, fitted: Set[int]) -> bool:
 
 def wording_key(row: Row) -> int:
     """Of the question, its hint and its options."""
-    return int(_hash(row), 16) >> 1
+    return _key(row)
+
+
+def _key(row: Row, *rest: object) -> int:
+    """63 bits, which a signed integer holds."""
+    return int(_hash(row, *rest), 16) >> 1
 
 
 def _keys(row: Row) -> Iterator[int]:
-    return (int(_hash(row, *picture), 16) >> 1 for picture in _pictures(row))
-
-
-def _pictures(row: Row) -> Iterator[tuple[Any, ...]]:
-    """The ways to say what a question is about, from the surest."""
-    yield from ((digests,) for find in (pixel_digests, digests_of) if (digests := find(row)))
-    yield from (([], row[name]) for name in ("image_id", "group_id") if row.get(name))
+    """One for each way to say what a question is about, from the surest."""
+    for find in (pixel_digests, digests_of):
+        digests = find(row)
+        if digests:
+            yield _key(row, digests)
+    for name in ("image_id", "group_id"):
+        if row.get(name):
+            yield _key(row, [], row.get(name))
     # Records from elsewhere may ask the same words about other images, which only the outputs tell apart.
-    cells = {name: cell for name, cell in row.items() if name not in ROW_KEYS and "::" not in name}
-    scores = {name: cell for name, cell in cells.items() if _is_scores(cell)}
-    # Scores as 32 bits and the rest as text, which is what survives a change of file format.
-    outputs = {name: np.array(cell, dtype=np.float32).tolist() for name, cell in scores.items()}
-    outputs = outputs or {name: str(cell).strip() for name, cell in cells.items() if not is_blank(cell)}
-    yield [], sorted(outputs.items())
+    yield _key(row, [], sorted(_outputs(row).items()))
 
 
-def _is_scores(cell: Any) -> bool:
+def _outputs(row: Row) -> dict[str, list[float] | str]:
+    """Scores as 32 bits, or else the text, which is what survives a change of file format."""
+    outputs = {name: cell for name, cell in row.items() if name not in ROW_KEYS and "::" not in name}
+    scores = {name: np.array(cell, dtype=np.float32).tolist() for name, cell in outputs.items() if _is_scores(cell)}
+    return scores or {name: str(cell).strip() for name, cell in outputs.items() if not is_blank(cell)}
+
+
+def _is_scores(cell: object) -> bool:
     return isinstance(cell, list) and bool(cell) and all(isinstance(value, float | int | None) for value in cell)

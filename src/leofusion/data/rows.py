@@ -5,17 +5,25 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES
-from .cells import COMMA, as_list, as_number, as_numbers, as_text, is_blank
-from .columns import STATED_LABELS, Columns
+from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, Row, cells
+from .cells import COMMA, Cell, as_list, as_number, as_numbers, as_text, is_blank
+from .columns import Columns
 from .images import check_image_count, images_in
 from .labels import INDEX, LETTER, POSITION, READINGS, TEXT, whole_number
 from .raw_table import FAULT, Record
 
 # Test splits hide their labels behind these.
 _HIDDEN_LABELS = ("", "?", "-1", "hidden")
+# Where a label is looked for, in order, with the reading that the column's name states.
+_LABEL_COLUMNS = {
+    "answer_index": INDEX,
+    "answer_position": POSITION,
+    "answer_letter": LETTER,
+    "answer_text": TEXT,
+    "answer": None,
+    "answers": None,
+}
 _NUMBER_SUFFIXES = ("::seconds", "::log_likelihood")  # of a member's columns in records
 _NO_NUMBER = ("", "nan", "na", "n/a", "none", "null")
 _QUOTED_LIST = re.compile(r"""\[\s*['"].*['"]\s*\]""", re.DOTALL)
@@ -31,11 +39,12 @@ class RowBuilder:
     reading: str = LETTER
     prose: set[str] = field(default_factory=set)
 
-    def build(self, record: Record, number: int) -> dict[str, Any]:
-        given = self._cell(record, "id")
-        given = given.strip() if isinstance(given, str) else given
-        row: dict[str, Any] = {
-            "id": number if is_blank(given) else given,
+    def build(self, record: Record, number: int) -> Row:
+        given_id = self._cell(record, "id")
+        if isinstance(given_id, str):
+            given_id = given_id.strip()
+        row: Row = {
+            "id": number if is_blank(given_id) else given_id,
             "images": [],
             "question": "",
             "hint": "",
@@ -53,30 +62,40 @@ class RowBuilder:
                 step(record, row)
             except ValueError as error:
                 row["problem"] = row["problem"] or str(error)
-        for name in self.columns.extra:
-            row[name] = self._typed(record.get(name) or "", name, row) if self.text_only else record.get(name)
-            if getattr(row[name], "ndim", 2) < 2:  # A DataFrame holds each member's scores as an array.
-                row[name] = row[name].tolist()
-            if name.endswith(_NUMBER_SUFFIXES) and isinstance(cell := row[name], str):
-                row[name] = as_number(cell)
-                if row[name] is None and cell.strip().lower() not in _NO_NUMBER:
-                    row["problem"] = row["problem"] or f"{name}: {cell[:60]!r} is not a number"
+        self._add_extra_columns(record, row)
         return row
 
-    def _cell(self, record: Record, ours: str) -> Any:
+    def _add_extra_columns(self, record: Record, row: Row) -> None:
+        row_cells = cells(row)
+        for name in self.columns.extra:
+            cell: Cell = record.get(name)
+            if self.text_only:
+                cell = self._typed(cell or "", name, row)
+            if getattr(cell, "ndim", 2) < 2:  # A DataFrame holds each member's scores as an array.
+                cell = cell.tolist()
+            if name.endswith(_NUMBER_SUFFIXES) and isinstance(cell, str):
+                number = as_number(cell)
+                if number is None and cell.strip().lower() not in _NO_NUMBER:
+                    row["problem"] = row["problem"] or f"{name}: {cell[:60]!r} is not a number"
+                cell = number
+            row_cells[name] = cell
+
+    def _cell(self, record: Record, ours: str) -> Cell:
         return record.get(self.columns.named[ours]) if ours in self.columns.named else None
 
-    def _typed(self, text: str, name: str, row: Record) -> Any:
+    def _typed(self, text: str, name: str, row: Row) -> list[float] | str | None:
         # A member's answer "[2014, 2016]" to an open question is text, like the rest of its answers.
         numbers = as_numbers(text) if row["choices"] or name not in self.prose else None
         return (text or None) if numbers is None else numbers
 
-    def _add_text(self, record: Record, row: dict[str, Any]) -> None:
+    def _add_text(self, record: Record, row: Row) -> None:
         for ours in ("group_id", "image_id", "question", "hint", "category"):
             try:
-                row[ours] = as_text(self._cell(record, ours)) or row[ours]
+                text = as_text(self._cell(record, ours))
             except ValueError as error:
                 raise ValueError(f"{ours}: {error}") from None
+            if text:
+                cells(row)[ours] = text
         if not row["question"] and "question" in self.columns.named:
             raise ValueError("the question is empty")
 
@@ -89,7 +108,8 @@ class RowBuilder:
             cell = json.loads(cell)
         if isinstance(cell, Mapping):  # ARC's {"text": [...], "label": [...]}, or {"A": ..., "B": ...}.
             cell = cell["text"] if "text" in cell else [cell[key] for key in sorted(cell) if cell[key] is not None]
-        if len(items := as_list(cell, (r"\|", "\n", ";", COMMA))) > MAX_CHOICES:
+        items = as_list(cell, (r"\|", "\n", ";", COMMA))
+        if len(items) > MAX_CHOICES:
             raise ValueError(f"{len(items):,} options, over the limit of {MAX_CHOICES}")
         choices = [as_text(item) for item in items]
         if self.columns.options:
@@ -98,33 +118,30 @@ class RowBuilder:
                 choices.pop()
         return choices if any(choices) else []
 
-    def _add_choices(self, record: Record, row: dict[str, Any]) -> None:
+    def _add_choices(self, record: Record, row: Row) -> None:
         try:
             choices = self.choices(record)
         except ValueError as error:
             raise ValueError(f"choices: {error}") from None
         row["choices"] = choices or None
-        if len(offered := [choice for choice in choices if choice]) == 1:
+        offered = [choice for choice in choices if choice]
+        if len(offered) == 1:
             raise ValueError(f"only one choice, {offered[0][:60]!r}; give two or more, or none")
-        if (length := sum(map(len, (row["question"], row["hint"], *choices)))) > MAX_CHARACTERS:
+        length = len(row["question"]) + len(row["hint"]) + sum(map(len, choices))
+        if length > MAX_CHARACTERS:
             raise ValueError(f"{length:,} characters of text, over the limit of {MAX_CHARACTERS:,}")
 
     def label(self, record: Record, choices: list[str]) -> tuple[str, str | None]:
         """A multiple-choice row's label ("" if it has none), and its reading where the column's name states it."""
-        stated = zip(STATED_LABELS, (INDEX, POSITION, LETTER, TEXT), strict=True)
-        for ours, reading in (*stated, ("answer", None), ("answers", None)):
+        for ours, reading in _LABEL_COLUMNS.items():
             cell = self._cell(record, ours)
-            if ours == "answers" or isinstance(cell, (list, tuple)):
-                cell = as_list(cell)
-                if len(labels := {as_text(item) for item in cell}) > 1:
-                    raise ValueError(f"{len(labels)} different answers to a multiple-choice question")
-                cell = cell[0] if cell else None
-            label = as_text(cell)
+            is_list = ours == "answers" or isinstance(cell, (list, tuple))
+            label = _only_label(cell) if is_list else as_text(cell)
             if label not in _HIDDEN_LABELS or (label and reading in (None, TEXT) and label in choices):
                 return label, reading
         return "", None
 
-    def _add_label(self, record: Record, row: dict[str, Any]) -> None:
+    def _add_label(self, record: Record, row: Row) -> None:
         if row["choices"] is None:
             if not self.columns.named.keys() & {"choices", "answers"} and not self.columns.options:
                 # Records may hold scores and a label without the options' text.
@@ -138,22 +155,23 @@ class RowBuilder:
             if row["answer_index"] is None:
                 raise ValueError(f"the answer {label[:60]!r}, read as {reading}, is none of the choices")
 
-    def _add_references(self, record: Record, row: dict[str, Any]) -> None:
+    def _add_references(self, record: Record, row: Row) -> None:
         items = as_list(self._cell(record, "answers"))
         for ours in ("answer_text", "answer"):
-            cell = self._cell(record, ours)
-            # MMMU lists alternatives as "['24/7', '3.429']", but ChartQA's "[2014, 2016]" is one answer.
-            single = isinstance(cell, str) and not _QUOTED_LIST.fullmatch(cell.strip())
-            items = items or ([cell] if single and cell.strip() else as_list(cell))
+            if not items:
+                items = _alternatives(self._cell(record, ours))
         answers = [as_text(item.get("answer") if isinstance(item, Mapping) else item) for item in items]
         kept = [position for position, answer in enumerate(answers) if answer not in ("", "?")]
+        if not kept:
+            return
         row["answers"] = [answers[position] for position in kept]
-        if kept and (scores := _scores(self._cell(record, "answer_scores"))):
+        scores = _scores(self._cell(record, "answer_scores"))
+        if scores:
             if len(scores) != len(answers):
                 raise ValueError(f"{len(scores)} answer_scores for {len(answers)} answers")
             row["answer_scores"] = [scores[position] for position in kept]
 
-    def _add_images(self, record: Record, row: dict[str, Any]) -> None:
+    def _add_images(self, record: Record, row: Row) -> None:
         for ours in ("images", "image"):
             row["images"] = row["images"] or images_in(self._cell(record, ours), self.folder)
         if not row["images"] and self.columns.image_slots:
@@ -161,13 +179,30 @@ class RowBuilder:
             row["images"] = [image for slot in slots for image in slot]
             # Closing a gap would bind each later marker to the wrong image.
             text = " ".join((row["question"], row["hint"], *(row["choices"] or ())))
-            if not all(slots[: sum(map(bool, slots))]) and re.search(r"<image \d+>", text):
+            filled = sum(map(bool, slots))
+            has_gap = not all(slots[:filled])
+            if has_gap and re.search(r"<image \d+>", text):
                 raise ValueError(f"{self.columns.image_slots[slots.index([])]} is empty, but a later image is not")
             check_image_count(len(row["images"]))
 
 
-def _scores(cell: Any) -> list[float]:
-    items = (as_numbers(cell) if isinstance(cell, str) else None) or as_list(cell)
+def _only_label(cell: Cell) -> str:
+    labels = {as_text(item) for item in as_list(cell)}
+    if len(labels) > 1:
+        raise ValueError(f"{len(labels)} different answers to a multiple-choice question")
+    return labels.pop() if labels else ""
+
+
+def _alternatives(cell: Cell) -> list[Cell]:
+    """MMMU lists alternatives as "['24/7', '3.429']", but ChartQA's "[2014, 2016]" is one answer."""
+    if isinstance(cell, str) and cell.strip() and not _QUOTED_LIST.fullmatch(cell.strip()):
+        return [cell]
+    return as_list(cell)
+
+
+def _scores(cell: Cell) -> list[float]:
+    numbers = as_numbers(cell) if isinstance(cell, str) else None
+    items = numbers or as_list(cell)
     try:
         scores = [float(item) for item in items]
     except TypeError, ValueError:

@@ -7,13 +7,13 @@ from typing import Any
 
 from .arrow_tables import HUB_ID, read_dataset, read_hub, read_parquet
 from .json_files import read_json
-from .raw_table import RawTable, table_of_records
+from .raw_table import RawTable, Record, table_of_records
 from .spreadsheets import read_delimited, read_xlsx
 
 SUFFIXES = (".parquet", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
 
 
-def open_source(source: Any, mapped: Collection[str]) -> RawTable:
+def open_source(source: object, mapped: Collection[str]) -> RawTable:
     """`mapped` holds the column names that the user gave, which help to find a spreadsheet's header."""
     if isinstance(source, (str, os.PathLike)):
         return _open_named(source, mapped)
@@ -24,11 +24,16 @@ def open_source(source: Any, mapped: Collection[str]) -> RawTable:
         if isinstance(source, (datasets.Dataset, datasets.DatasetDict)):
             return read_dataset(source)
     if hasattr(source, "iterrows"):
-        source = source.astype(object).where(source.notna(), None).to_dict("records")
+        source = _records_of_frame(source)
     if isinstance(source, (Mapping, bytes)) or not isinstance(source, Iterable):
         raise ValueError(f"expected a path, a Hub id, a Dataset or a list of dicts, not {type(source).__name__}")
     records = list(source)
     return table_of_records(lambda: records, Path.cwd())
+
+
+def _records_of_frame(frame: Any) -> list[Record]:
+    """A pandas DataFrame's rows, with `None` for each missing value."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
 def _open_named(source: str | os.PathLike[str], mapped: Collection[str]) -> RawTable:

@@ -32,7 +32,8 @@ def _shuffled(groups: NDArray[np.int64], seed: int) -> NDArray[np.int64]:
 def split_off(groups: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:
     """Mask of the rows of a random `share` of the groups; at least one, and never all."""
     count = count_groups(groups)
-    return _shuffled(groups, seed) < min(max(1, round(share * count)), count - 1)
+    wanted = max(1, round(share * count))
+    return _shuffled(groups, seed) < min(wanted, count - 1)
 
 
 def held_out(groups: NDArray[np.int64], kind: Kind, seed: int) -> NDArray[np.bool_]:

@@ -1,47 +1,58 @@
 """From the data reader's rows to the conversations that a LEO learns from."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from statistics import mode
 from string import ascii_uppercase as LETTERS
-from typing import Any
+from typing import NotRequired, TypedDict
 
-from ..data.cells import as_list, as_text
+from ..data.cells import Cell
 from ..data.columns import find_column
+from ..data.conversations import ROLES, Turn, read_turns
+from ..processing.pictures import ImageSource
 from ..processing.prompts import bind_images, choice_scoring, prompt_text
-from ..processing.questions import Question
+from ..processing.questions import Question, Row
 
-Row = Mapping[str, Any]
+type Part = str | int  # text, or the position of an image
 
-ROLES = {"human": "user", "user": "user", "gpt": "assistant", "assistant": "assistant", "system": "system"}
 # The line break that LLaVA's files put beside a marker goes with it: a chat template lays out images itself.
 MARKER = re.compile(r"\n?<(?:image|video)>\n?")
 SET_APART = re.compile(r"\A\s*(?:<(?:image|video)>\s*)+|(?:\n(?:<(?:image|video)> *)+)+(?:\n|\Z)")
 
 
 class Unlabelled(ValueError):
-    pass
+    """The row has no answer to learn from."""
+
+
+class ContentBlock(TypedDict):
+    type: str
+    text: NotRequired[str]
+
+
+class ChatMessage(TypedDict):
+    role: str
+    content: list[ContentBlock]
 
 
 @dataclass
-class Conversation:
+class TrainingConversation:
     """Each turn is a role and its parts: text, or the position of an image in `images`."""
 
-    turns: list[tuple[str, list[str | int]]]
-    images: list[Any]
+    turns: list[tuple[str, list[Part]]]
+    images: list[ImageSource]
 
-    def messages(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "role": role,
-                "content": [{"type": "text", "text": p} if isinstance(p, str) else {"type": "image"} for p in parts],
-            }
-            for role, parts in self.turns
-        ]
+    def messages(self) -> list[ChatMessage]:
+        """As a chat template takes them."""
+        return [ChatMessage(role=role, content=[_block(part) for part in parts]) for role, parts in self.turns]
 
-    def images_as_read(self) -> list[Any]:
+    def images_as_read(self) -> list[ImageSource]:
         return [self.images[part] for _, parts in self.turns for part in parts if isinstance(part, int)]
+
+
+def _block(part: Part) -> ContentBlock:
+    return ContentBlock(type="text", text=part) if isinstance(part, str) else ContentBlock(type="image")
 
 
 def whole_conversations(rows: Iterable[Row]) -> Iterator[Row]:
@@ -49,32 +60,37 @@ def whole_conversations(rows: Iterable[Row]) -> Iterator[Row]:
     previous = None
     for row in rows:
         stem, _, number = str(row["id"]).rpartition("-")
-        current = (stem, _turns_cell(row), row["group_id"])
-        if not (current == previous and row["group_id"] and number in map(str, range(1, _count_questions(current[1])))):
+        cell = _turns_cell(row)
+        current = (stem, cell, row["group_id"])
+        continues = current == previous and row["group_id"]
+        is_later_question = continues and number in map(str, range(1, _count_questions(cell)))
+        if not is_later_question:
             yield row
         previous = current
 
 
-def _count_questions(cell: Any) -> int:
+def _count_questions(cell: Cell) -> int:
     try:
-        return sum(role == "user" for role, _ in _read_turns(cell))
+        return sum(turn.role == "user" for turn in _checked_turns(cell))
     except ValueError:  # the row itself reports it
         return 0
 
 
-def conversation_of(row: Row) -> Conversation:
-    if (turns := _turns_cell(row)) is not None:
-        return _from_turns(_read_turns(turns), row["images"])
+def conversation_of(row: Row) -> TrainingConversation:
+    """The row's own conversation, or else its question as a member is asked it, and its answer."""
+    cell = _turns_cell(row)
+    if cell is not None:
+        return _from_turns(_checked_turns(cell), list(row["images"]))
     question = Question.from_row(row)
     if not question.text.strip():
         raise ValueError("the question is empty")
     scoring = choice_scoring(question, "auto")
     prompt = bind_images(prompt_text(question, scoring), len(question.images))
     answer = _answer(question, lettered=scoring == "letters")
-    return Conversation([("user", prompt), ("assistant", [answer])], list(question.images))
+    return TrainingConversation([("user", prompt), ("assistant", [answer])], list(question.images))
 
 
-def _turns_cell(row: Row) -> Any:
+def _turns_cell(row: Row) -> Cell:
     return row.get(find_column("conversations", list(row)) or "")
 
 
@@ -82,57 +98,74 @@ def _answer(question: Question, lettered: bool) -> str:
     """What a member is scored on: the letter as the prompt prints it, or the best reference."""
     row = question.row
     if question.choices is None and row["answers"]:
-        credits = row["answer_scores"] or [Counter(row["answers"])[answer] for answer in row["answers"]]
-        return row["answers"][credits.index(max(credits))]
-    if question.choices is None or row["answer_index"] is None or not question.choices[row["answer_index"]].strip():
+        return _best_reference(row["answers"], row["answer_scores"])
+    index = row["answer_index"]
+    if question.choices is None or index is None or not question.choices[index].strip():
         raise Unlabelled("it has no answer")
-    option = question.choices[row["answer_index"]]
+    option = question.choices[index]
     return LETTERS[question.options.index(option)] if lettered else option
 
 
-def _read_turns(cells: Any) -> list[tuple[str, str]]:
+def _best_reference(answers: list[str], scores: list[float] | None) -> str:
+    """The first with the highest score; without scores, with the most votes."""
+    if scores:
+        return answers[scores.index(max(scores))]
+    return mode(answers)
+
+
+def _checked_turns(cell: Cell) -> list[Turn]:
     turns = []
-    for cell in as_list(cells):
-        if not isinstance(cell, Mapping):
-            raise ValueError("each turn of a conversation needs `from` and `value`")
-        speaker = as_text(cell.get("from") or cell.get("role")).lower()
-        if speaker not in ROLES:
-            raise ValueError(f"a turn is from {speaker!r}, which is none of {', '.join(ROLES)}")
-        turns.append((ROLES[speaker], as_text(cell.get("value", cell.get("content")))))
+    for turn in read_turns(cell):
+        if turn.role not in ROLES.values():
+            raise ValueError(f"a turn is from {turn.role!r}, which is none of {', '.join(ROLES)}")
+        turns.append(turn)
     return turns
 
 
-def _from_turns(turns: list[tuple[str, str]], images: list[Any]) -> Conversation:
-    while turns and (turns[-1][0] != "assistant" or not turns[-1][1]):
+def _from_turns(turns: list[Turn], images: list[ImageSource]) -> TrainingConversation:
+    while turns and (turns[-1].role != "assistant" or not turns[-1].text):
         turns.pop()
-    if not turns or ("assistant", "") in turns:
+    if not turns or Turn("assistant", "") in turns:
         raise Unlabelled("an answer is missing")
-    if not (asked := [text for role, text in turns if role == "user"]):
+    asked = [turn.text for turn in turns if turn.role == "user"]
+    if not asked:
         raise ValueError("the conversation has no question")
-    bound = iter(_place_images(asked, len(images)))
-    return Conversation([(role, next(bound) if role == "user" else [text]) for role, text in turns], images)
+    prompts = iter(_place_images(asked, len(images)))
+    return TrainingConversation([(role, next(prompts) if role == "user" else [text]) for role, text in turns], images)
 
 
-def _place_images(texts: list[str], count: int) -> list[list[str | int]]:
+def _place_images(texts: list[str], count: int) -> list[list[Part]]:
     """Each marker takes the next image, and a lone one takes all. Of too many, those within a sentence stay text."""
-    pieces = [MARKER.split(text) for text in texts]
-    if sum(len(own) - 1 for own in pieces) > count:
-        pieces = [_split_where_set_apart(text) for text in texts]
-    markers = sum(len(own) - 1 for own in pieces)
+    split_texts = [MARKER.split(text) for text in texts]
+    if _count_markers(split_texts) > count:
+        split_texts = [_split_where_set_apart(text) for text in texts]
+    markers = _count_markers(split_texts)
     if markers == 0:
         return [bind_images(text, count if number == 0 else 0) for number, text in enumerate(texts)]
     if markers != count and (markers > 1 or count == 0):
         raise ValueError(f"the conversation has {markers} image markers, but {count} images")
-    runs = iter([[index] for index in range(count)] if markers == count else [list(range(count))])
-    turns: list[list[str | int]] = [
-        [own[0], *(part for text in own[1:] for part in (*next(runs), text))] for own in pieces
-    ]
-    return [[part for part in parts if part != ""] for parts in turns]
+    images_per_marker = count // markers
+    positions = iter(range(count))
+    prompts = []
+    for first, *others in split_texts:
+        parts: list[Part] = [first]
+        for text in others:
+            parts += islice(positions, images_per_marker)
+            parts.append(text)
+        prompts.append([part for part in parts if part != ""])
+    return prompts
+
+
+def _count_markers(split_texts: list[list[str]]) -> int:
+    return sum(len(pieces) - 1 for pieces in split_texts)
 
 
 def _split_where_set_apart(text: str) -> list[str]:
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     for run in SET_APART.finditer(text):
-        pieces += [text[start : run.start()], *[""] * (run[0].count("<") - 1)]
+        pieces.append(text[start : run.start()])
+        markers = run[0].count("<")
+        pieces += [""] * (markers - 1)
         start = run.end()
     return [*pieces, text[start:]]
