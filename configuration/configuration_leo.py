@@ -1,7 +1,8 @@
 """What a LEO checkpoint says about itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
@@ -14,9 +15,28 @@ TOWERS = ("first", "second")
 FUSIONS = ("interleave", "sequence", "channel")
 
 
-def side_of(size: Any) -> int:
+def side_of(size: int | Sequence[int]) -> int:
     """The side of a square that a vision config gives as one number or as a pair."""
     return size if isinstance(size, int) else size[0]
+
+
+class BranchSettings(TypedDict, total=False):
+    """A `Branch` without its vision config, as `LeoConfig` stores it."""
+
+    unshuffle: int
+    projector: str
+    interpolation: str
+    image_mean: list[float]
+    image_std: list[float]
+
+
+class TrainingSummary(TypedDict):
+    """One run of `train`. `trained` names the model's children that learned."""
+
+    stage: str
+    rows: int
+    steps: int
+    trained: list[str]
 
 
 @dataclass(frozen=True)
@@ -47,10 +67,14 @@ class Branch:
         """Channels after the unshuffle. SAM ends in a neck that is narrower than its layers."""
         return getattr(self.vision_config, "output_channels", self.vision_config.hidden_size) * self.unshuffle**2
 
-    def settings(self) -> dict[str, Any]:
-        """The form that `LeoConfig` stores."""
-        settings = {key: value for key, value in vars(self).items() if key != "vision_config"}
-        return settings | {"image_mean": list(self.image_mean), "image_std": list(self.image_std)}
+    def settings(self) -> BranchSettings:
+        return BranchSettings(
+            unshuffle=self.unshuffle,
+            projector=self.projector,
+            interpolation=self.interpolation,
+            image_mean=list(self.image_mean),
+            image_std=list(self.image_std),
+        )
 
 
 class LeoConfig(SelfContained, PreTrainedConfig):
@@ -67,6 +91,11 @@ class LeoConfig(SelfContained, PreTrainedConfig):
         untrained_projectors: The towers whose projectors still have random weights.
         sources: Where each pretrained part came from, for the model card.
         training_history: The stage, rows, steps and trained parts of each run that led to these weights.
+
+    Example:
+        >>> config = LeoConfig.from_pretrained("leo-small")
+        >>> config.fusion, config.branch("second").vision_config.model_type
+        ('interleave', 'sam_vision_model')
     """
 
     model_type = "leo"
@@ -78,17 +107,17 @@ class LeoConfig(SelfContained, PreTrainedConfig):
         "second_vision_config": SubConfigSpec(config_class=AutoConfig, model_type="sam_vision_model"),
     }
 
-    text_config: Any = None
-    first_vision_config: Any = None
-    second_vision_config: Any = None
-    first_branch: dict[str, Any] | None = None
-    second_branch: dict[str, Any] | None = None
+    text_config: PreTrainedConfig = None
+    first_vision_config: PreTrainedConfig = None
+    second_vision_config: PreTrainedConfig = None
+    first_branch: BranchSettings | None = None
+    second_branch: BranchSettings | None = None
     active_towers: list[str] | tuple[str, ...] = TOWERS
     fusion: str = "interleave"
     image_token_id: int = 0
     untrained_projectors: list[str] | tuple[str, ...] = TOWERS
     sources: dict[str, str] | None = None
-    training_history: list[dict[str, Any]] | None = None
+    training_history: list[TrainingSummary] | None = None
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -97,8 +126,8 @@ class LeoConfig(SelfContained, PreTrainedConfig):
                 f"This LEO has format {self.format_version}, and this code reads up to {FORMAT_VERSION}: "
                 "upgrade leofusion."
             )
-        self.first_branch = {"unshuffle": 2} | (self.first_branch or {})
-        self.second_branch = {"unshuffle": 4} | (self.second_branch or {})
+        self.first_branch = {"unshuffle": 2, **(self.first_branch or {})}
+        self.second_branch = {"unshuffle": 4, **(self.second_branch or {})}
         super().__post_init__(**kwargs)
         self.auto_map = {
             "AutoConfig": "configuration_leo.LeoConfig",
@@ -117,7 +146,8 @@ class LeoConfig(SelfContained, PreTrainedConfig):
     @property
     def tokens_per_tile(self) -> int:
         """Visual tokens per tile, after fusion."""
-        return self.branch("first").tokens_per_side ** 2 * (1 if self.joins_channels else len(self.active_towers))
+        streams = 1 if self.joins_channels else len(self.active_towers)
+        return streams * self.branch("first").tokens_per_side ** 2
 
     def check_towers(self) -> None:
         if self.fusion not in FUSIONS:
@@ -133,7 +163,8 @@ class LeoConfig(SelfContained, PreTrainedConfig):
                     f"The {tower} tower has {branch.patches_per_side} patches a side, "
                     f"which cannot be unshuffled by {branch.unshuffle}."
                 )
-        first, second = (self.branch(tower).tokens_per_side ** 2 for tower in TOWERS)
+        first = self.branch("first").tokens_per_side ** 2
+        second = self.branch("second").tokens_per_side ** 2
         if first != second:
             raise ValueError(
                 f"Interleaving needs equal token counts: the first tower gives {first}, the second {second}."

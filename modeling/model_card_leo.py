@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..configuration.configuration_leo import TOWERS, LeoConfig
 
-START, END = "<!-- leofusion: rewritten on every save -->", "<!-- leofusion: end -->"
+START = "<!-- leofusion: rewritten on every save -->"
+END = "<!-- leofusion: end -->"
 METADATA = "---\nlibrary_name: transformers\npipeline_tag: image-text-to-text\ntags:\n- leo\n- leofusion\n---\n"
 FUSIONS = {
     "interleave": "Their tokens are interleaved, tile by tile.",
@@ -29,8 +30,9 @@ print(processor.decode(model.generate(**inputs, max_new_tokens=40)[0], skip_spec
 
 def describe(config: LeoConfig) -> str:
     lines = ["# LEO", "", f"A vision-language model with two vision towers. {FUSIONS[config.fusion]}", ""]
-    for tower in (name for name in config.untrained_projectors if name in config.active_towers):
-        lines += [f"**The {tower} projector is untrained.** Train it before you rely on any answer.", ""]
+    for tower in config.untrained_projectors:
+        if tower in config.active_towers:
+            lines += [f"**The {tower} projector is untrained.** Train it before you rely on any answer.", ""]
     lines += ["| Tower | Architecture | Input | Tokens a tile | Projector |", "|---|---|---|---|---|"]
     for tower in TOWERS:
         branch = config.branch(tower)
@@ -52,7 +54,14 @@ def write_model_card(config: LeoConfig, folder: str | os.PathLike[str]) -> None:
     """Put our section at the top of README.md, or bring it up to date. What others wrote there stays."""
     path = Path(folder, "README.md")
     card = path.read_text(encoding="utf-8") if path.exists() else METADATA
-    old = re.search(f"{START}.*?{END}\n?", card, flags=re.DOTALL)
-    metadata = re.match(r"---\n.*?\n---\n", card, flags=re.DOTALL)
-    start, end = old.span() if old else (metadata.end() if metadata else 0,) * 2
+    start, end = _section_span(card)
     path.write_text(f"{card[:start]}{START}\n{describe(config)}\n{END}\n{card[end:]}", encoding="utf-8")
+
+
+def _section_span(card: str) -> tuple[int, int]:
+    """Where our section is, or else the place for it: after any metadata."""
+    if section := re.search(f"{START}.*?{END}\n?", card, flags=re.DOTALL):
+        return section.span()
+    if metadata := re.match(r"---\n.*?\n---\n", card, flags=re.DOTALL):
+        return metadata.end(), metadata.end()
+    return 0, 0

@@ -19,7 +19,22 @@ from .towers import encode_with
 
 
 class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixin):
-    """Takes what `LeoProcessor` makes. `pixel_values` is [tiles, 3, size, size], in the order of the placeholders."""
+    """LEO, with its language model's head. It takes what `LeoProcessor` makes, and writes text with `generate`.
+
+    Args:
+        config: Its towers, their fusion and its language model.
+
+    Example:
+        >>> model = LeoForConditionalGeneration.from_pretrained("leo-small")
+        >>> processor = LeoProcessor.from_pretrained("leo-small")
+        >>> content = [{"type": "image", "path": "photo.jpg"}, {"type": "text", "text": "What is this?"}]
+        >>> inputs = processor.apply_chat_template(
+        ...     [{"role": "user", "content": content}],
+        ...     add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt",
+        ... )
+        >>> tokens = model.generate(**inputs, max_new_tokens=40)
+        >>> reply = processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    """
 
     config: LeoConfig
     source_file = __file__
@@ -125,9 +140,15 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
         tile_features: dict[str, torch.Tensor] | None = None,
         **kwargs: Any,
     ) -> MultimodalCausalLMOutputWithPast:
-        """`mm_encoder_outputs={"image": get_image_features(...)}` stands in for `pixel_values`.
+        """One pass. The arguments that are not listed are those of transformers' language models.
 
-        `tile_features`, as `encode_tiles` gives them, stand in for the towers that they name.
+        Args:
+            pixel_values: [tiles, 3, size, size], in the order of the placeholders.
+            mm_encoder_outputs: `{"image": get_image_features(...)}`, in place of `pixel_values`.
+            tile_features: As `encode_tiles` gives them. They stand in for the towers that they name.
+
+        Returns:
+            The `logits`, the `loss` if there are `labels`, and the visual tokens in `image_outputs`.
         """
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
@@ -143,10 +164,12 @@ class LeoForConditionalGeneration(SelfContained, PreTrainedModel, GenerationMixi
         embeddings = self.get_input_embeddings()(input_ids) if inputs_embeds is None else inputs_embeds
         if image is not None:
             tokens = visual_tokens(image.pooler_output)
-            embeddings = fill_placeholders(embeddings, self._find_placeholders(input_ids, embeddings), tokens)
+            is_placeholder = self._find_placeholders(input_ids, embeddings)
+            embeddings = fill_placeholders(embeddings, is_placeholder, tokens)
         if position_ids is None and isinstance(attention_mask, torch.Tensor) and attention_mask.ndim == 2:
             # Left padding must not shift positions, or a prompt's logits would depend on its batch.
-            position_ids = (attention_mask.long().cumsum(-1) - 1).clamp(min=0)[:, -embeddings.shape[1] :]
+            positions = (attention_mask.long().cumsum(-1) - 1).clamp(min=0)
+            position_ids = positions[:, -embeddings.shape[1] :]
 
         kwargs |= {"attention_mask": attention_mask, "position_ids": position_ids, "cache": cache, "return_dict": True}
         if self.is_headless:

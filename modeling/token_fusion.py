@@ -25,7 +25,8 @@ FUSE = {"interleave": interleave, "sequence": concatenate_sequences, "channel": 
 
 def fill_placeholders(embeddings: torch.Tensor, is_placeholder: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
     """Put visual tokens [n, d], in reading order, at the n marked places [batch, length] of [batch, length, d]."""
-    if (placeholders := int(is_placeholder.sum())) != len(tokens):
+    placeholders = int(is_placeholder.sum())
+    if placeholders != len(tokens):
         raise ValueError(
             f"The prompts hold {placeholders} image tokens, but the images give {len(tokens)}: pass the processor's "
             "output whole, and check that its image_seq_length equals the model's config.tokens_per_tile."
@@ -35,6 +36,5 @@ def fill_placeholders(embeddings: torch.Tensor, is_placeholder: torch.Tensor, to
 
 def visual_tokens(encoded: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
     """[n, d] from a model's `pooler_output`, which holds its images or tiles in a tensor or in a list."""
-    return torch.cat(
-        [part.reshape(-1, part.shape[-1]) for part in ([encoded] if torch.is_tensor(encoded) else encoded)]
-    )
+    parts = [encoded] if torch.is_tensor(encoded) else encoded
+    return torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])

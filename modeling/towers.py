@@ -51,7 +51,8 @@ def tower_features(tower: PreTrainedModel, branch: Branch, pixels: torch.Tensor)
 
 def encode_with(tower: PreTrainedModel, name: str, config: LeoConfig, pixel_values: torch.Tensor) -> torch.Tensor:
     """The processor's tiles through the tower of that name: [tiles, 3, s, s] -> [tiles, tokens, feature_size]."""
-    first, branch = config.branch("first"), config.branch(name)
+    first = config.branch("first")
+    branch = config.branch(name)
     if pixel_values.shape[1:] != (3, first.image_size, first.image_size):
         raise ValueError(
             f"pixel_values must be [tiles, 3, {first.image_size}, {first.image_size}], not {list(pixel_values.shape)}."

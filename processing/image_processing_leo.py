@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, TypeIs
 
 import torch
 from PIL import Image
@@ -14,9 +14,11 @@ from transformers.processing_utils import ImagesKwargs
 from transformers.utils.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from ..configuration.remote_code import SelfContained
-from .pictures import open_picture
+from .pictures import ImageSource, open_picture
 from .tile_budget import enlarged_side, longest_edge_grid
 from .tiling import aspect_ratio_grid, count_tiles, cut_tiles, share_budget
+
+type Images = ImageSource | Sequence[Images]
 
 
 class LeoImagesKwargs(ImagesKwargs, total=False):  # type: ignore[call-arg]
@@ -31,12 +33,14 @@ class LeoImagesKwargs(ImagesKwargs, total=False):  # type: ignore[call-arg]
     tile_budget: int | None
 
 
-def is_image_list(images: Any) -> bool:
+def is_image_list(images: object) -> TypeIs[Sequence[Images]]:
     return isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
 
 
-def flatten_images(images: Any) -> list[Any]:
-    return [image for item in images for image in flatten_images(item)] if is_image_list(images) else [images]
+def flatten_images(images: Images) -> list[ImageSource]:
+    if is_image_list(images):
+        return [image for item in images for image in flatten_images(item)]
+    return [images]
 
 
 class LeoImageProcessor(SelfContained, TorchvisionBackend):
@@ -61,13 +65,18 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
     tiling = "native"
     max_side = 4
 
-    def fetch_images(self, images: Any) -> Any:
-        return [self.fetch_images(image) for image in images] if is_image_list(images) else open_picture(images)
+    def fetch_images(self, images: Images) -> Images:
+        """Decoded, and nested as they were."""
+        if is_image_list(images):
+            return [self.fetch_images(image) for image in images]
+        return open_picture(images)
 
-    def preprocess(self, images: Any, **kwargs: Any) -> BatchFeature:
+    def preprocess(self, images: Images, **kwargs: Any) -> BatchFeature:
         """`images` is one image, the images of one prompt, or a list of those per prompt."""
-        nested = is_image_list(images) and any(map(is_image_list, images))
-        prompts = [flatten_images(prompt) for prompt in (images if nested else [images])]
+        if is_image_list(images) and any(map(is_image_list, images)):
+            prompts = [flatten_images(prompt) for prompt in images]
+        else:
+            prompts = [flatten_images(images)]
         if not any(prompts):
             raise ValueError("There are no images to process.")
         return super().preprocess(flatten_images(prompts), [len(prompt) for prompt in prompts], **kwargs)
@@ -83,12 +92,11 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
         tile_budget: int | None,
         **kwargs: Any,
     ) -> BatchFeature:
-        sizes, tiles = (image.shape[1:] for image in images), []
-        grids = [
-            grid
-            for count in images_per_prompt
-            for grid in self.tile_grids(list(islice(sizes, count)), max_tiles, tile_budget, size.height)
-        ]
+        sizes = (image.shape[1:] for image in images)
+        grids = []
+        for count in images_per_prompt:
+            grids += self.tile_grids(list(islice(sizes, count)), max_tiles, tile_budget, size.height)
+        tiles = []
         for image, (rows, columns) in zip(images, grids, strict=True):
             if rows * columns > 1:
                 canvas = self.resize(image, SizeDict(height=rows * size.height, width=columns * size.height), resample)
@@ -100,10 +108,11 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
 
     def get_number_of_image_patches(self, height: int, width: int, images_kwargs: dict[str, Any] | None = None) -> int:
         """The tiles of an image that is alone in its prompt."""
-        settings: dict[str, Any] = {"max_tiles": self.max_tiles, "tile_budget": self.tile_budget} | (
-            images_kwargs or {}
-        )
-        return count_tiles(*self.tile_grids([(height, width)], settings["max_tiles"], settings["tile_budget"])[0])
+        given = images_kwargs or {}
+        max_tiles = given.get("max_tiles", self.max_tiles)
+        tile_budget = given.get("tile_budget", self.tile_budget)
+        (grid,) = self.tile_grids([(height, width)], max_tiles, tile_budget)
+        return count_tiles(*grid)
 
     def tile_grids(
         self, sizes: Sequence[Sequence[int]], max_tiles: int, tile_budget: int | None, tile: int | None = None
@@ -123,7 +132,8 @@ class LeoImageProcessor(SelfContained, TorchvisionBackend):
             case "aspect_ratio":
                 return aspect_ratio_grid(height, width, tile, max_tiles)
             case "native":
-                return aspect_ratio_grid(height, width, tile, min(max_tiles, math.ceil(height * width / tile**2)))
+                filled_tiles = math.ceil(height * width / tile**2)
+                return aspect_ratio_grid(height, width, tile, min(max_tiles, filled_tiles))
         raise ValueError(f"tiling is aspect_ratio, longest_edge or native, not {self.tiling!r}.")
 
     def to_dict(self) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear, activation: tuple[str, str] = ("none", "")) -> None:
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), USUAL_ROWS)
-        self.bias, self.activation = linear.bias, activation
+        self.bias = linear.bias
+        self.activation = activation
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         name, variant = self.activation
@@ -59,17 +60,32 @@ def pack_linear_layers(part: nn.Module) -> None:
     if not (cpu_computes_in_bfloat16() and any(map(_is_packable, part.modules())) and torch_can_pack()):
         return
     for parent in list(part.modules()):
-        children = dict(parent.named_children())
-        first, activation, *_ = next((names for names in MLPS if set(names) == children.keys()), ("", ""))
-        for name, child in children.items():
-            if _is_packable(child) and name == first and (fused := ACTIVATIONS.get(type(children[activation]))):
-                setattr(parent, activation, nn.Identity())
-                setattr(parent, name, PackedLinear(child, fused))
-            elif _is_packable(child):
+        _pack_with_activation(parent)
+        for name, child in list(parent.named_children()):
+            if _is_packable(child):
                 setattr(parent, name, PackedLinear(child))
-    # What is left would keep the whole checkpoint mapped into memory, beside the packed copy.
-    # A tower's first convolution gets its channels last, for the reason that `tower_features` gives.
+    _copy_other_weights(part)
+
+
+def _pack_with_activation(parent: nn.Module) -> None:
+    """If `parent` is one of `MLPS`, its first layer takes over the activation."""
+    children = dict(parent.named_children())
+    for names in MLPS:
+        if set(names) != children.keys():
+            continue
+        layer_name, activation_name, *_ = names
+        layer = children[layer_name]
+        activation = ACTIVATIONS.get(type(children[activation_name]))
+        if activation and _is_packable(layer):
+            setattr(parent, activation_name, nn.Identity())
+            setattr(parent, layer_name, PackedLinear(layer, activation))
+
+
+def _copy_other_weights(part: nn.Module) -> None:
+    """They would keep the whole checkpoint mapped into memory, beside the packed copy."""
     for weight in part.requires_grad_(False).parameters():
         if type(weight) is nn.Parameter:
-            layout = torch.channels_last if weight.ndim == 4 and weight.shape[1] == 3 else torch.preserve_format
+            # A tower's first convolution gets its channels last, for the reason that `tower_features` gives.
+            reads_pixels = weight.ndim == 4 and weight.shape[1] == 3
+            layout = torch.channels_last if reads_pixels else torch.preserve_format
             weight.data = weight.data.clone(memory_format=layout)

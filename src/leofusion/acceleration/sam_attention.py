@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional as F
+from transformers import PreTrainedModel
 from transformers.models.sam import modeling_sam
 
 from .attention_kernels import attend
@@ -18,10 +19,13 @@ def with_positions(
     each column, and a key gains the one-hot codes of its own.
     """
     height, width = query.shape[-3:-1]
-    biases = torch.einsum("...ijc,ikc->...ijk", query, by_row), torch.einsum("...ijc,jlc->...ijl", query, by_column)
-    rows, columns = (torch.eye(side, dtype=key.dtype, device=key.device) for side in (height, width))
-    codes = (code.expand(*key.shape[:-1], -1) for code in (rows[:, None], columns[None]))
-    return torch.cat([query * scale, *biases], -1), torch.cat([key, *codes], -1)
+    row_biases = torch.einsum("...ijc,ikc->...ijk", query, by_row)
+    column_biases = torch.einsum("...ijc,jlc->...ijl", query, by_column)
+    row_codes = torch.eye(height, dtype=key.dtype, device=key.device)[:, None].expand(*key.shape[:-1], -1)
+    column_codes = torch.eye(width, dtype=key.dtype, device=key.device)[None].expand(*key.shape[:-1], -1)
+    longer_query = torch.cat([query * scale, row_biases, column_biases], -1)
+    longer_key = torch.cat([key, row_codes, column_codes], -1)
+    return longer_query, longer_key
 
 
 class SamAttention(modeling_sam.SamVisionAttention):
@@ -32,24 +36,33 @@ class SamAttention(modeling_sam.SamVisionAttention):
     def forward(self, hidden_states: torch.Tensor, **kwargs: Any) -> tuple[torch.Tensor, None]:
         """[tiles, h, w, c]."""
         _, height, width, channels = hidden_states.shape
-        qkv, rows, columns = self.qkv(hidden_states), self.window or height, self.window or width
+        rows = self.window or height
+        columns = self.window or width
+        qkv = self.qkv(hidden_states)
         if height % rows or width % columns:
             qkv = F.pad(qkv, (0, 0, 0, -width % columns, 0, -height % rows))
-            qkv[:, height:] = qkv[:, :, width:] = self.qkv(hidden_states.new_zeros(1, channels))
+            padding = self.qkv(hidden_states.new_zeros(1, channels))
+            qkv[:, height:] = padding
+            qkv[:, :, width:] = padding
         # [tiles, down, rows, across, columns, 3, heads, c] -> [3, tiles, down, across, heads, rows, columns, c]
         grid = qkv.unflatten(3, (3, self.num_attention_heads, -1)).unflatten(2, (-1, columns)).unflatten(1, (-1, rows))
         query, key, value = grid.permute(5, 0, 1, 3, 6, 2, 4, 7)
         by_row = self.get_rel_pos(rows, rows, self.rel_pos_h).to(query)
         by_column = self.get_rel_pos(columns, columns, self.rel_pos_w).to(query)
-        parts = (*with_positions(query, key, by_row, by_column, self.scale), value)
-        attended = attend(*(part.flatten(4, 5).flatten(0, 2) for part in parts))
-        joined = attended.reshape(*value.shape[:3], rows, columns, channels).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        query, key = with_positions(query, key, by_row, by_column, self.scale)
+        # Each window is one item of a batch: [windows, heads, rows * columns, c].
+        attended = attend(*(part.flatten(4, 5).flatten(0, 2) for part in (query, key, value)))
+        windows = attended.reshape(*value.shape[:3], rows, columns, channels)
+        joined = windows.transpose(2, 3).flatten(3, 4).flatten(1, 2)
         return self.proj(joined[:, :height, :width].contiguous()), None
 
 
-def use_sam_attention(tower: Any) -> None:
+def use_sam_attention(tower: PreTrainedModel) -> None:
     """Does nothing to another tower, or where eager attention was asked for."""
-    for layer in tower.modules() if tower.config._attn_implementation == "sdpa" else ():
+    if tower.config._attn_implementation != "sdpa":
+        return
+    for layer in tower.modules():
         if isinstance(layer, modeling_sam.SamVisionLayer) and layer.attn.use_rel_pos and not layer.attn.dropout:
             layer.attn.__class__ = SamAttention
-            layer.attn.window, layer.window_size = layer.window_size, 0
+            layer.attn.window = layer.window_size
+            layer.window_size = 0

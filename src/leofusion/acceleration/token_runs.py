@@ -2,10 +2,11 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.nn import functional as F
+from transformers import PreTrainedModel
 
 from .attention_kernels import STOCK_ATTENTION, register_attention
 
@@ -38,14 +39,33 @@ class TokenRun:
         self.end: int = self.start + len(self.embeddings)
 
 
+class DecoderAttention(Protocol):
+    layer_idx: int
+
+
+class PlacedRun(NamedTuple):
+    """A run in a pass: its `span` of the row, and the additive `mask` of its queries, if it has more than one."""
+
+    run: TokenRun
+    span: slice
+    mask: torch.Tensor | None
+
+
 def run_attention(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, **kwargs: Any
+    module: DecoderAttention,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    token_runs: list[PlacedRun] | None = None,
+    **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
     """transformers' interface. Given `token_runs`, the one row holds those, each after its parent, then padding."""
-    if (runs := kwargs.pop("token_runs", None)) is None:
-        return STOCK_ATTENTION(module, query, key, value, mask, **kwargs)
-    output, keys_and_values = torch.zeros_like(query), torch.cat([key, value])
-    for run, span, visible in runs:
+    if token_runs is None:
+        return STOCK_ATTENTION(module, query, key, value, attention_mask, **kwargs)
+    output = torch.zeros_like(query)
+    keys_and_values = torch.cat([key, value])
+    for run, span, mask in token_runs:
         kv_cache = keys_and_values[:, :, span]
         if run.parent:
             kv_cache = torch.cat([run.parent.kv_cache[module.layer_idx], kv_cache], dim=2)
@@ -54,13 +74,13 @@ def run_attention(
         # The query heads that share a key head are taken as more queries. On a CPU, float32 is the faster here.
         queries = query[:, :, span].reshape(1, key.shape[1], -1, query.shape[3]).float()
         keys, values = kv_cache.float().split(1)
-        attended = F.scaled_dot_product_attention(queries, keys, values, visible, scale=kwargs["scaling"])
+        attended = F.scaled_dot_product_attention(queries, keys, values, mask, scale=kwargs["scaling"])
         output[:, :, span] = attended.reshape(1, query.shape[1], -1, query.shape[3])
     return output.transpose(1, 2), None
 
 
 class RunReader:
-    def __init__(self, decoder: Any) -> None:
+    def __init__(self, decoder: PreTrainedModel) -> None:
         register_attention(ATTENTION, run_attention)
         decoder.set_attn_implementation(ATTENTION)
         self.decoder = decoder
@@ -69,22 +89,39 @@ class RunReader:
     def read(self, runs: deque[TokenRun]) -> None:
         """Empties `runs`, so that a piece of a long prompt is freed once the next is read. Parents come first."""
         while runs:
-            batch, spans, length = list[TokenRun](), [], 0
-            while runs and (not batch or length + len(runs[0].embeddings) <= PASS_TOKENS):
-                batch.append(runs.popleft())
-                spans.append(slice(length, length := length + len(batch[-1].embeddings)))
-            padding = -length % LENGTH_MULTIPLE if length > LENGTH_MULTIPLE else 0
-            states = self.decoder(
-                inputs_embeds=F.pad(torch.cat([run.embeddings for run in batch]), (0, 0, 0, padding))[None],
-                position_ids=F.pad(torch.cat([torch.arange(run.start, run.end) for run in batch]), (0, padding))[None],
-                attention_mask=torch.empty(1, 1, 0, 0),  # a finished mask, so that none is built
-                use_cache=False,
-                token_runs=[(run, span, self._visible(run)) for run, span in zip(batch, spans, strict=True)],
-            ).last_hidden_state[0]
-            for run, span in zip(batch, spans, strict=True):
-                run.states, run.parent = states[span], None
+            self._read_pass(self._next_pass(runs))
 
-    def _visible(self, run: TokenRun) -> torch.Tensor | None:
+    def _next_pass(self, runs: deque[TokenRun]) -> list[PlacedRun]:
+        """Takes as many runs as fit, and at least one."""
+        placed: list[PlacedRun] = []
+        start = 0
+        while runs:
+            end = start + len(runs[0].embeddings)
+            if placed and end > PASS_TOKENS:
+                break
+            run = runs.popleft()
+            placed.append(PlacedRun(run, slice(start, end), self._causal_mask(run)))
+            start = end
+        return placed
+
+    def _read_pass(self, placed: list[PlacedRun]) -> None:
+        embeddings = torch.cat([run.embeddings for run, _, _ in placed])
+        positions = torch.cat([torch.arange(run.start, run.end) for run, _, _ in placed])
+        length = len(positions)
+        padding = -length % LENGTH_MULTIPLE if length > LENGTH_MULTIPLE else 0
+        states = self.decoder(
+            inputs_embeds=F.pad(embeddings, (0, 0, 0, padding))[None],
+            position_ids=F.pad(positions, (0, padding))[None],
+            attention_mask=torch.empty(1, 1, 0, 0),  # a finished mask, so that none is built
+            use_cache=False,
+            token_runs=placed,
+        ).last_hidden_state[0]
+        for run, span, _ in placed:
+            run.states = states[span]
+            run.parent = None
+
+    def _causal_mask(self, run: TokenRun) -> torch.Tensor | None:
         if len(run.embeddings) == 1:
             return None
-        return torch.full((len(run.embeddings), run.end), -torch.inf).triu(run.start + 1).repeat(self.groups, 1)
+        mask = torch.full((len(run.embeddings), run.end), -torch.inf).triu(run.start + 1)
+        return mask.repeat(self.groups, 1)
