@@ -2,18 +2,18 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leofusion.training.recipe import make_recipe
 from leofusion.training.sample_table import FILLER
 from leofusion.training.sampler import UpdateSampler
+from leofusion.training.settings import resolve_settings
 
 
 def passes(lengths, processes=1, updates_done=0, **settings):
     """[updates, passes, places]"""
-    recipe = make_recipe("align", None, settings)
-    sampler = UpdateSampler(np.array(lengths), recipe, processes, lambda: updates_done)
+    resolved = resolve_settings("align", None, settings)
+    sampler = UpdateSampler(np.array(lengths), resolved, processes, lambda: updates_done)
     places = np.array(list(sampler))
     assert len(places) == len(sampler)
-    return places.reshape(-(-len(lengths) // recipe.batch_size), -1, recipe.micro_batch_size)
+    return places.reshape(-(-len(lengths) // resolved.batch_size), -1, resolved.micro_batch_size)
 
 
 def updates(places):

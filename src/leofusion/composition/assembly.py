@@ -1,8 +1,8 @@
 """Joins loaded parts into a LEO and its processor, without copying their weights."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import torch
 from transformers import GenerationConfig
@@ -15,24 +15,27 @@ from ..processing.processing_leo import LeoProcessor
 from .parts import Language, Tower
 
 
-def assemble(
-    first: Tower, second: Tower, language: Language, max_tiles: int | None, **settings: Any
-) -> tuple[LeoForConditionalGeneration, LeoProcessor]:
-    """`settings` are further fields of `LeoConfig`."""
+def leo_from_parts(
+    first: Tower,
+    second: Tower,
+    language: Language,
+    sources: dict[str, str],
+    fusion: str,
+    active_towers: Sequence[str],
+) -> LeoForConditionalGeneration:
+    """`sources`, `fusion` and `active_towers` are as in `LeoConfig`."""
     towers = {"first": first, "second": second}
-    tokenizer = language.tokenizer
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    # The processor's template is the only one; a second would be saved to the same file.
-    tokenizer.chat_template = None
     config = LeoConfig(
         text_config=language.model.config,
         first_vision_config=first.model.config,
         second_vision_config=second.model.config,
         first_branch=first.branch.settings(),
         second_branch=second.branch.settings(),
-        image_token_id=tokenizer.convert_tokens_to_ids(language.image_token),
+        image_token_id=language.tokenizer.convert_tokens_to_ids(language.image_token),
         untrained_projectors=[name for name, tower in towers.items() if tower.projector_weights is None],
-        **settings,
+        sources=sources,
+        fusion=fusion,
+        active_towers=list(active_towers),
     )
     with torch.device("meta"):
         model = LeoForConditionalGeneration(config)
@@ -47,23 +50,30 @@ def assemble(
         setattr(model, f"{name}_tower", tower.model)
         setattr(model, f"{name}_projector", projector.to(language.model.dtype))
     model.generation_config = _generation_config(language, config.image_token_id)
+    return model.eval()
 
+
+def processor_from_parts(first: Tower, language: Language, tokens_per_tile: int, max_tiles: int | None) -> LeoProcessor:
+    tiling = first.tiling.copy()
+    if max_tiles is not None:
+        tiling["max_tiles"] = max_tiles
     image_processor = LeoImageProcessor(
         size={"height": first.branch.image_size, "width": first.branch.image_size},
         resample=first.resample,
         image_mean=first.branch.image_mean,
         image_std=first.branch.image_std,
-        **first.tiling | ({} if max_tiles is None else {"max_tiles": max_tiles}),
+        **tiling,
     )
-    processor = LeoProcessor(
+    # The processor's template is the only one; a second would be saved to the same file.
+    language.tokenizer.chat_template = None
+    return LeoProcessor(
         image_processor,
-        tokenizer,
+        language.tokenizer,
         chat_template=language.chat_template,
         image_token=language.image_token,
-        image_seq_length=config.tokens_per_tile,
+        image_seq_length=tokens_per_tile,
         tile_markers=asdict(language.markers),
     )
-    return model.eval(), processor
 
 
 def _generation_config(language: Language, image_token_id: int) -> GenerationConfig:

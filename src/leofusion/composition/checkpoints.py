@@ -4,9 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import load_file
+from transformers import PreTrainedModel
 from transformers.utils import cached_file, logging
+
+from ..configuration.configuration_v3fusion import Json
+from .parts import Weights
 
 
 def find_file(source: str, name: str) -> str | None:
@@ -14,12 +17,12 @@ def find_file(source: str, name: str) -> str | None:
     return cached_file(source, name, _raise_exceptions_for_missing_entries=False)
 
 
-def read_json(source: str, name: str) -> dict[str, Any]:
+def read_json(source: str, name: str) -> Json:
     path = find_file(source, name)
     return json.loads(Path(path).read_text(encoding="utf-8")) if path else {}
 
 
-def read_config(source: str) -> dict[str, Any]:
+def read_config(source: str) -> Json:
     if (source.startswith(".") or Path(source).is_absolute()) and not Path(source).is_dir():
         raise ValueError(f"Cannot read the model {source!r}: there is no such folder.")
     try:
@@ -31,18 +34,19 @@ def read_config(source: str) -> dict[str, Any]:
     return config
 
 
-def read_weights(source: str) -> dict[str, torch.Tensor]:
+def read_weights(source: str) -> Weights:
     """Every tensor, mapped from its file and not copied into memory."""
     shards = read_json(source, "model.safetensors.index.json").get("weight_map", {}).values()
-    weights: dict[str, torch.Tensor] = {}
+    weights: Weights = {}
     for name in sorted(set(shards)) or ["model.safetensors"]:
-        if (path := find_file(source, name)) is None:
+        path = find_file(source, name)
+        if path is None:
             raise ValueError(f"{source!r} has no {name}; its layout is read from safetensors only.")
         weights |= load_file(path)
     return weights
 
 
-def load_complete(model_class: Any, source: str, **kwargs: Any) -> Any:
+def load_complete(model_class: type[PreTrainedModel], source: str, **kwargs: Any) -> PreTrainedModel:
     """`from_pretrained`, which would fill a gap with random weights. A `state_dict` stands in for the files."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # else it lists every weight of the parts that we leave behind
@@ -56,7 +60,9 @@ def load_complete(model_class: Any, source: str, **kwargs: Any) -> Any:
         )
     finally:
         logging.set_verbosity(verbosity)
-    if gaps := sorted([*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])]):
+    mismatched = [name for name, *_ in report["mismatched_keys"]]
+    gaps = sorted([*report["missing_keys"], *mismatched])
+    if gaps:
         raise ValueError(
             f"{source!r} lacks {len(gaps)} weights of a {type(model).__name__} as configured, such as {gaps[0]}."
         )

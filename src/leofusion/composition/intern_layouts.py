@@ -1,13 +1,14 @@
 """The published InternViT and InternLM2 weights, as the native `InternVLVisionModel` and `LlamaForCausalLM`."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from transformers import InternVLVisionConfig, InternVLVisionModel, LlamaConfig, LlamaForCausalLM
 
+from ..configuration.configuration_v3fusion import Json
+from ..pipelines.members import Dtype
 from .checkpoints import load_complete
-
-Weights = dict[str, torch.Tensor]
+from .parts import Weights
 
 VISION_NAMES = {
     "class_embedding": "cls_token",
@@ -42,7 +43,7 @@ LANGUAGE_FIELDS = [
 ]
 
 
-def internvit_config(published: dict[str, Any]) -> InternVLVisionConfig:
+def internvit_config(published: Json) -> InternVLVisionConfig:
     return InternVLVisionConfig(
         **{field: published[field] for field in VISION_FIELDS if field in published},
         attention_bias=published["qkv_bias"],
@@ -50,7 +51,7 @@ def internvit_config(published: dict[str, Any]) -> InternVLVisionConfig:
     )
 
 
-def internlm2_config(published: dict[str, Any]) -> LlamaConfig:
+def internlm2_config(published: Json) -> LlamaConfig:
     return LlamaConfig(
         **{field: published[field] for field in LANGUAGE_FIELDS if published.get(field) is not None},
         attention_bias=published.get("bias", True),
@@ -60,10 +61,15 @@ def internlm2_config(published: dict[str, Any]) -> LlamaConfig:
 def split_wqkv(fused: torch.Tensor, config: LlamaConfig) -> tuple[torch.Tensor, ...]:
     """InternLM2 stores, for each key-value head, its query heads, then its key, then its value."""
     groups = fused.unflatten(0, (config.num_key_value_heads, -1, config.head_dim))
-    return tuple(heads.flatten(0, 2) for heads in (groups[:, :-2], groups[:, -2:-1], groups[:, -1:]))
+    queries = groups[:, :-2]
+    keys = groups[:, -2:-1]
+    values = groups[:, -1:]
+    return tuple(heads.flatten(0, 2) for heads in (queries, keys, values))
 
 
-def _convert(weights: Weights, names: dict[str, str], fused: str, split: Any) -> Weights:
+def _convert(
+    weights: Weights, names: dict[str, str], fused: str, split: Callable[[torch.Tensor], Sequence[torch.Tensor]]
+) -> Weights:
     converted = {}
     for key, tensor in weights.items():
         key = ".".join(names.get(part, part) for part in key.split("."))
@@ -75,14 +81,14 @@ def _convert(weights: Weights, names: dict[str, str], fused: str, split: Any) ->
     return converted
 
 
-def load_internvit(source: str, published: dict[str, Any], weights: Weights, dtype: Any) -> InternVLVisionModel:
+def load_internvit(source: str, published: Json, weights: Weights, dtype: Dtype) -> InternVLVisionModel:
     weights = _convert(weights, VISION_NAMES, "qkv", lambda fused: fused.chunk(3))
     return load_complete(
         InternVLVisionModel, source, config=internvit_config(published), state_dict=weights, dtype=dtype
     )
 
 
-def load_internlm2(source: str, published: dict[str, Any], weights: Weights, dtype: Any) -> LlamaForCausalLM:
+def load_internlm2(source: str, published: Json, weights: Weights, dtype: Dtype) -> LlamaForCausalLM:
     config = internlm2_config(published)
     weights = _convert(weights, LANGUAGE_NAMES, "wqkv", lambda fused: split_wqkv(fused, config))
     return load_complete(LlamaForCausalLM, source, config=config, state_dict=weights, dtype=dtype)

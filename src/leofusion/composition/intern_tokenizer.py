@@ -1,7 +1,7 @@
 """InternLM2's tokenizer as a native one, built from its files and without its code."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, processors
 from transformers import TokenizersBackend
@@ -10,11 +10,15 @@ from transformers.tokenization_utils_base import generate_merges
 
 from .checkpoints import find_file, read_json
 
+if TYPE_CHECKING:
+    from transformers.utils.sentencepiece_model_pb2_new import ModelProto
+
 SPACE = "\u2581"
 
 
 def load_internlm2_tokenizer(source: str) -> TokenizersBackend:
-    if (path := find_file(source, "tokenizer.model")) is None:
+    path = find_file(source, "tokenizer.model")
+    if path is None:
         raise ValueError(f"{source!r} has no tokenizer.model.")
     # Read as a plain message: the vocabulary has a NUL piece, which some releases of sentencepiece refuse.
     proto = import_protobuf().ModelProto.FromString(Path(path).read_bytes())
@@ -24,7 +28,9 @@ def load_internlm2_tokenizer(source: str) -> TokenizersBackend:
     special |= {int(index): token["content"] for index, token in settings.get("added_tokens_decoder", {}).items()}
     tokenizer = _byte_pair_tokenizer(proto, special)
 
-    bos, eos, unknown = (proto.trainer_spec.bos_piece, proto.trainer_spec.eos_piece, proto.trainer_spec.unk_piece)
+    bos = proto.trainer_spec.bos_piece
+    eos = proto.trainer_spec.eos_piece
+    unknown = proto.trainer_spec.unk_piece
     if settings.get("add_bos_token", True):
         tokenizer.post_processor = processors.TemplateProcessing(
             single=f"{bos} $A", pair=f"{bos} $A $B:1", special_tokens=[(bos, tokenizer.token_to_id(bos))]
@@ -35,18 +41,19 @@ def load_internlm2_tokenizer(source: str) -> TokenizersBackend:
     )
 
 
-def _byte_pair_tokenizer(proto: Any, special: dict[int, str]) -> Tokenizer:
+def _byte_pair_tokenizer(proto: ModelProto, special: dict[int, str]) -> Tokenizer:
     # The chat tokens take over the ids of spare pieces, such as [UNUSED_TOKEN_145]; the image tokens follow the last.
     pieces = {index: piece for index, piece in enumerate(proto.pieces) if index not in special}
-    vocabulary = {piece.piece: index for index, piece in pieces.items()} | {token: i for i, token in special.items()}
+    vocabulary = {piece.piece: index for index, piece in pieces.items()}
+    vocabulary |= {token: index for index, token in special.items()}
     scores = {piece.piece: piece.score for piece in pieces.values() if piece.type == piece.NORMAL}
     merges = generate_merges(vocabulary, scores)
     tokenizer = Tokenizer(
         models.BPE(vocabulary, merges, unk_token=proto.trainer_spec.unk_piece, fuse_unk=True, byte_fallback=True)
     )
 
-    encoding: list[Any] = [normalizers.Replace(" ", SPACE)]
-    decoding: list[Any] = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    encoding: list[normalizers.Normalizer] = [normalizers.Replace(" ", SPACE)]
+    decoding: list[decoders.Decoder] = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
     if proto.normalizer_spec.add_dummy_prefix:
         encoding.append(normalizers.Prepend(SPACE))
         decoding.append(decoders.Strip(" ", left=1))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import HfApi
 
 from ..configuration.remote_code import upload
+from ..modeling.modeling_leo import LeoForConditionalGeneration
+from ..processing.processing_leo import LeoProcessor
 
 # Writing a shard may hold a copy of it in memory.
 SHARD_SIZE = "2GB"
@@ -17,7 +18,7 @@ STALE = [
 ]
 
 
-def save_leo(model: Any, processor: Any, folder: Path) -> None:
+def save_leo(model: LeoForConditionalGeneration, processor: LeoProcessor, folder: Path) -> None:
     model.save_pretrained(folder, max_shard_size=SHARD_SIZE)
     processor.save_pretrained(folder)
 

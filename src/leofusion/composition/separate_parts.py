@@ -1,12 +1,12 @@
 """Loads a vision tower, or a language model, that was published by itself."""
 
-from typing import Any
-
 from PIL import Image
-from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from ..configuration.configuration_leo import Branch
+from ..configuration.configuration_v3fusion import Json
+from ..pipelines.members import Dtype
 from .chat_formats import INTERNVL_IMAGE_TOKEN, INTERNVL_MARKERS, PLAIN_TEMPLATE, accept_images
 from .checkpoints import load_complete, read_config, read_weights
 from .intern_layouts import load_internlm2, load_internvit
@@ -20,7 +20,7 @@ TOWER_TYPES = {
 }
 
 
-def check_tower(source: str) -> dict[str, Any]:
+def check_tower(source: str) -> Json:
     published = read_config(source)
     if published["model_type"] not in TOWER_TYPES:
         raise ValueError(
@@ -29,8 +29,8 @@ def check_tower(source: str) -> dict[str, Any]:
     return published
 
 
-def load_tower(source: str, dtype: Any) -> Tower:
-    """The tower at its pretrained size. `fit_tower` chooses its unshuffle."""
+def load_tower(source: str, dtype: Dtype) -> Tower:
+    """The tower at its pretrained size. `resize_tower` chooses its unshuffle."""
     published = check_tower(source)
     if published["model_type"] == "intern_vit_6b":
         model = load_internvit(source, published, read_weights(source), dtype)
@@ -43,7 +43,7 @@ def load_tower(source: str, dtype: Any) -> Tower:
     return tower_with_preprocessing(model, source, unshuffle=1)
 
 
-def tower_with_preprocessing(model: Any, source: str, unshuffle: int, projector: str = "mlp") -> Tower:
+def tower_with_preprocessing(model: PreTrainedModel, source: str, unshuffle: int, projector: str = "mlp") -> Tower:
     try:
         images = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
@@ -53,7 +53,7 @@ def tower_with_preprocessing(model: Any, source: str, unshuffle: int, projector:
     return Tower(model, branch, int(images.resample))
 
 
-def load_language(source: str, dtype: Any) -> Language:
+def load_language(source: str, dtype: Dtype) -> Language:
     """A causal language model, given the paper's image tokens and a chat template that writes them."""
     published = read_config(source)
     if published["model_type"] == "internlm2":

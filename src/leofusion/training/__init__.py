@@ -1,7 +1,7 @@
 """Trains a LEO."""
 
 from .merging import merge
-from .recipe import Recipe
+from .settings import TrainingSettings
 from .stages import train
 
-__all__ = ["Recipe", "merge", "train"]
+__all__ = ["TrainingSettings", "merge", "train"]

@@ -2,17 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from ..processing.image_processing_leo import LeoImageProcessor
+from ..processing.processing_leo import LeoProcessor
 from .samples import Sample
-from .tiles import TiledImage
+from .tiles import BatchImage, TiledImage
 
 IGNORED = -100
 # A CPU keeps a compiled kernel, of several megabytes, for each shape that it meets; a GPU's matrix units like it too.
 LENGTH_MULTIPLE = 16
+
+
+class TrainingBatch(TypedDict):
+    """The model's arguments, but for `images`, which `FrozenTowers` turns into features.
+
+    The tensors are [rows, length]. With the mask `logits_to_keep`, `shift_labels` is flat and has only its places.
+    """
+
+    input_ids: torch.Tensor
+    labels: torch.Tensor
+    shift_labels: torch.Tensor
+    logits_to_keep: NotRequired[torch.Tensor]
+    images: list[BatchImage]
 
 
 @dataclass
@@ -24,7 +39,7 @@ class Collator:
         context: Padding stops there, as a model may have no position beyond it.
     """
 
-    image_processor: Any
+    image_processor: LeoImageProcessor
     image_token_id: int
     pad_token_id: int
     tokens_per_tile: int
@@ -34,28 +49,42 @@ class Collator:
 
     @classmethod
     def for_leo(
-        cls, processor: Any, needs_pixels: Callable[[TiledImage], bool], sparse_logits: bool, context: int
+        cls, processor: LeoProcessor, needs_pixels: Callable[[TiledImage], bool], sparse_logits: bool, context: int
     ) -> Collator:
         """It keeps only what it needs of the processor, as it is copied into each worker."""
-        tokens = processor.image_token_id, processor.tokenizer.pad_token_id, processor.image_seq_length
-        return cls(processor.image_processor, *tokens, needs_pixels, sparse_logits, context)
+        return cls(
+            image_processor=processor.image_processor,
+            image_token_id=processor.image_token_id,
+            pad_token_id=processor.tokenizer.pad_token_id,
+            tokens_per_tile=processor.image_seq_length,
+            needs_pixels=needs_pixels,
+            sparse_logits=sparse_logits,
+            context=context,
+        )
 
-    def __call__(self, places: Sequence[Sample | None]) -> dict[str, Any]:
-        # A process that has no row left still makes its pass, since the others wait for its gradients.
-        samples = [sample for sample in places if sample] or [Sample([self.pad_token_id] * 2, [False] * 2, [], 2)]
-        ids, labels = zip(*map(self._widened, samples), strict=True)
-        batch: dict[str, Any] = {"input_ids": self._padded(ids, self.pad_token_id)}
-        batch["labels"] = self._padded(labels, IGNORED)
-        batch["shift_labels"] = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED)
+    def __call__(self, places: Sequence[Sample | None]) -> TrainingBatch:
+        samples = [sample for sample in places if sample]
+        if not samples:
+            # A process that has no row left still makes its pass, since the others wait for its gradients.
+            samples = [Sample(input_ids=[self.pad_token_id] * 2, supervised=[False] * 2, images=[], length=2)]
+        id_rows, label_rows = zip(*map(self._widened, samples), strict=True)
+        labels = self._padded(label_rows, IGNORED)
+        shift_labels = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
+        batch = TrainingBatch(
+            input_ids=self._padded(id_rows, self.pad_token_id),
+            labels=labels,
+            shift_labels=shift_labels,
+            images=[self._loaded(image) for sample in samples for image in sample.images],
+        )
         if self.sparse_logits:
-            batch["logits_to_keep"] = batch["shift_labels"] != IGNORED
-            batch["shift_labels"] = batch["shift_labels"][batch["logits_to_keep"]]
-        batch["images"] = [
-            (image, image.pixel_values(self.image_processor) if self.needs_pixels(image) else None)
-            for sample in samples
-            for image in sample.images
-        ]
+            has_label = shift_labels != IGNORED
+            batch["logits_to_keep"] = has_label
+            batch["shift_labels"] = shift_labels[has_label]
         return batch
+
+    def _loaded(self, image: TiledImage) -> BatchImage:
+        pixel_values = image.pixel_values(self.image_processor) if self.needs_pixels(image) else None
+        return BatchImage(image, pixel_values)
 
     def _widened(self, sample: Sample) -> tuple[torch.Tensor, torch.Tensor]:
         ids = torch.tensor(sample.input_ids)
@@ -65,5 +94,7 @@ class Collator:
 
     def _padded(self, rows: Sequence[torch.Tensor], value: int) -> torch.Tensor:
         batch = pad_sequence(list(rows), batch_first=True, padding_value=value)
-        more = min(-batch.shape[1] % LENGTH_MULTIPLE, max(0, self.context - batch.shape[1]))
-        return torch.nn.functional.pad(batch, (0, more), value=value)
+        length = batch.shape[1]
+        room = max(0, self.context - length)
+        padding = min(-length % LENGTH_MULTIPLE, room)
+        return torch.nn.functional.pad(batch, (0, padding), value=value)

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -18,6 +19,26 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 # Only files named like this are ever deleted, wherever the user points the cache. A killed write leaves the suffix.
 ENTRY = re.compile(r"([0-9a-f]{64})\.features(\.[0-9a-f]{32})?")
+
+
+class Entry(NamedTuple):
+    """A file of the cache. Entries sort in the order in which they give way: the unwanted first, then the oldest."""
+
+    is_wanted: bool
+    used_at: int
+    size: int
+    path: Path
+
+
+def _entries_in(folder: Path, wanted: Collection[str]) -> list[Entry]:
+    entries = []
+    for file in os.scandir(folder):
+        if match := ENTRY.fullmatch(file.name):
+            key, unfinished = match.groups()
+            with suppress(FileNotFoundError):  # another process has just evicted it
+                status = file.stat()
+                entries.append(Entry(key in wanted and not unfinished, status.st_mtime_ns, status.st_size, Path(file)))
+    return entries
 
 
 class FeatureCache:
@@ -31,30 +52,27 @@ class FeatureCache:
     """
 
     def __init__(self, folder: Path, budget: int, wanted: Collection[str] = (), share: tuple[int, int] = (0, 1)):
+        process, processes = share
         self.folder = folder / f"v{FORMAT_VERSION}"
         self.folder.mkdir(parents=True, exist_ok=True)
-        entries = []
-        for file in os.scandir(self.folder):
-            if match := ENTRY.fullmatch(file.name):
-                with suppress(FileNotFoundError):
-                    spare = match[1] not in wanted or match[2] is not None
-                    entries.append((not spare, file.stat().st_mtime_ns, file.stat().st_size, Path(file)))
+        entries = _entries_in(self.folder, wanted)
+        unspent = budget - sum(entry.size for entry in entries)
         # Half of a disk that is nearly full stays free, for the checkpoints.
-        room = min(budget - sum(size for _, _, size, _ in entries), shutil.disk_usage(self.folder).free // 2)
-        self._room = room // share[1]
-        own = sorted(entries, reverse=True)[share[0] :: share[1]]
+        room = min(unspent, shutil.disk_usage(self.folder).free // 2)
+        self._room = room // processes
+        own = sorted(entries, reverse=True)[process::processes]
         while self._room < 0 and own:  # the budget was lowered
-            self._evict(*own.pop()[2:])
-        self._spare = [(size, path) for needed, _, size, path in own if not needed]
+            self._evict(own.pop())
+        self._spare = [entry for entry in own if not entry.is_wanted]
         self._full = False
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.features"
 
-    def _evict(self, size: int, path: Path) -> None:
+    def _evict(self, entry: Entry) -> None:
         with suppress(FileNotFoundError):
-            path.unlink()
-            self._room += size
+            entry.path.unlink()
+            self._room += entry.size
 
     def __contains__(self, key: str) -> bool:
         return self._path(key).exists()
@@ -74,7 +92,7 @@ class FeatureCache:
             return
         content = save({"features": features.contiguous().cpu()})
         while self._room < len(content) and self._spare:
-            self._evict(*self._spare.pop())
+            self._evict(self._spare.pop())
         if self._room < len(content):
             self._stop("it has reached cache_gb, or half of the free disk")
             return

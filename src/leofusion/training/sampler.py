@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from .recipe import Recipe
 from .sample_table import FILLER
+from .settings import TrainingSettings
 
 
 class UpdateSampler:
@@ -19,25 +19,30 @@ class UpdateSampler:
         updates_done: Tells the epoch. accelerate does not pass it on to a sampler in a resumed distributed run.
     """
 
-    def __init__(self, lengths: np.ndarray, recipe: Recipe, processes: int, updates_done: Callable[[], int]) -> None:
-        self.lengths, self.recipe, self.updates_done = lengths, recipe, updates_done
-        self.passes = passes_per_update(recipe, processes) * processes
-        self.updates = math.ceil(len(lengths) / recipe.batch_size)
+    def __init__(
+        self, lengths: np.ndarray, settings: TrainingSettings, processes: int, updates_done: Callable[[], int]
+    ) -> None:
+        self.lengths = lengths
+        self.settings = settings
+        self.updates_done = updates_done
+        self.passes = passes_per_update(settings, processes) * processes
+        self.updates = math.ceil(len(lengths) / settings.batch_size)
 
     def __len__(self) -> int:
-        return self.updates * self.passes * self.recipe.micro_batch_size
+        return self.updates * self.passes * self.settings.micro_batch_size
 
     def __iter__(self) -> Iterator[int]:
-        recipe, epoch = self.recipe, self.updates_done() // self.updates
-        order = np.random.default_rng([recipe.seed, epoch]).permutation(len(self.lengths))
-        for start in range(0, len(order), recipe.batch_size):
-            rows = order[start : start + recipe.batch_size]
-            if recipe.group_by_length:
+        settings = self.settings
+        epoch = self.updates_done() // self.updates
+        order = np.random.default_rng([settings.seed, epoch]).permutation(len(self.lengths))
+        for start in range(0, len(order), settings.batch_size):
+            rows = order[start : start + settings.batch_size]
+            if settings.group_by_length:
                 rows = rows[np.argsort(-self.lengths[rows], kind="stable")]
             for share in np.array_split(rows, self.passes):
-                yield from share.tolist() + [FILLER] * (recipe.micro_batch_size - len(share))
+                yield from share.tolist() + [FILLER] * (settings.micro_batch_size - len(share))
 
 
-def passes_per_update(recipe: Recipe, processes: int) -> int:
+def passes_per_update(settings: TrainingSettings, processes: int) -> int:
     """In each process."""
-    return math.ceil(recipe.batch_size / (recipe.micro_batch_size * processes))
+    return math.ceil(settings.batch_size / (settings.micro_batch_size * processes))

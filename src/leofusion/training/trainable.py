@@ -11,7 +11,7 @@ from ..configuration.configuration_leo import LeoConfig
 from ..modeling.modeling_leo import LeoForConditionalGeneration
 from ..pipelines.member_loading import quantization
 from ..pipelines.members import best_dtype
-from .recipe import Recipe
+from .settings import TrainingSettings
 
 
 def read_leo_config(source: str) -> LeoConfig:
@@ -28,23 +28,34 @@ def read_leo_config(source: str) -> LeoConfig:
     return LeoConfig.from_pretrained(source)
 
 
-def trained_parts(config: LeoConfig, recipe: Recipe) -> list[str]:
+def trained_parts(config: LeoConfig, settings: TrainingSettings) -> list[str]:
     """The names of the model's children that learn."""
-    if off := {*recipe.unfreeze, *(recipe.projectors or ())} - set(config.active_towers):
-        raise ValueError(f"The {off.pop()} tower is switched off in this LEO, so nothing of it can train.")
-    parts = [f"{tower}_projector" for tower in recipe.projectors or _stage_projectors(config, recipe.stage)]
-    parts += ["channel_projector"] * config.joins_channels + [f"{tower}_tower" for tower in recipe.unfreeze]
-    return list(dict.fromkeys(parts + ["language_model"] * (recipe.stage == "instruct")))
+    for tower in [*settings.unfreeze, *(settings.projectors or ())]:
+        if tower not in config.active_towers:
+            raise ValueError(f"The {tower} tower is switched off in this LEO, so nothing of it can train.")
+    projectors = settings.projectors or _stage_projectors(config, settings.stage)
+    parts = [f"{tower}_projector" for tower in projectors]
+    if config.joins_channels:
+        parts.append("channel_projector")
+    parts += [f"{tower}_tower" for tower in settings.unfreeze]
+    if settings.stage == "instruct":
+        parts.append("language_model")
+    return list(dict.fromkeys(parts))
 
 
 def _stage_projectors(config: LeoConfig, stage: str) -> list[str]:
+    """To align: the untrained ones, or else those that were aligned before."""
     if stage == "instruct":
         return list(config.active_towers)
-    aligned = {part for run in config.training_history or () if run["stage"] == "align" for part in run["trained"]}
-    new = [tower for tower in config.active_towers if tower in config.untrained_projectors]
-    if not (towers := new or [tower for tower in config.active_towers if f"{tower}_projector" in aligned]):
+    untrained = [tower for tower in config.active_towers if tower in config.untrained_projectors]
+    if untrained:
+        return untrained
+    alignments = [run for run in config.training_history or () if run["stage"] == "align"]
+    aligned_parts = {part for run in alignments for part in run["trained"]}
+    aligned = [tower for tower in config.active_towers if f"{tower}_projector" in aligned_parts]
+    if not aligned:
         raise ValueError("This LEO has no untrained projector to align; use the instruct stage, or name projectors.")
-    return towers
+    return aligned
 
 
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -55,27 +66,32 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else best_dtype(device)
 
 
-def load_leo(source: str, **kwargs: Any) -> Any:
+def load_leo(source: str, **kwargs: Any) -> LeoForConditionalGeneration:
     """In the dtype that it is stored in."""
     return load_complete(LeoForConditionalGeneration, source, dtype="auto", **kwargs)
 
 
-def load_for_training(source: str, recipe: Recipe, device: torch.device, dtype: torch.dtype) -> Any:
-    settings: dict[str, Any] = {}
-    if recipe.attention:
-        settings["attn_implementation"] = {"text_config": recipe.attention}
-    if recipe.quantize:
-        settings |= {"quantization_config": quantization(recipe.quantize, dtype), "device_map": {"": device}}
-    return load_leo(source, **settings)
+def load_for_training(
+    source: str, settings: TrainingSettings, device: torch.device, dtype: torch.dtype
+) -> LeoForConditionalGeneration:
+    kwargs: dict[str, object] = {}
+    if settings.attention:
+        kwargs["attn_implementation"] = {"text_config": settings.attention}
+    if settings.quantize:
+        kwargs["quantization_config"] = quantization(settings.quantize, dtype)
+        kwargs["device_map"] = {"": device}
+    return load_leo(source, **kwargs)
 
 
-def make_trainable(model: Any, parts: list[str], recipe: Recipe, dtype: torch.dtype) -> Any:
+def make_trainable(
+    model: LeoForConditionalGeneration, parts: list[str], settings: TrainingSettings, dtype: torch.dtype
+) -> torch.nn.Module:
     """The model itself, or peft's wrapper of it."""
     model.requires_grad_(False)
-    if recipe.lora_rank:
+    if settings.lora_rank:
         from .adapters import add_adapters  # importing peft takes seconds
 
-        model = add_adapters(model, parts, recipe.lora_rank)
+        model = add_adapters(model, parts, settings.lora_rank)
     else:
         for part in parts:
             getattr(model, part).requires_grad_(True)

@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 import yaml
 
 from ..configuration.configuration_leo import TOWERS
-from ..configuration.configuration_v3fusion import QUANTIZATIONS
+from ..configuration.configuration_v3fusion import QUANTIZATIONS, Json
 
 FORMAT_VERSION = 1
 LEARNING_RATES = {"align": 4e-4, "instruct": 4e-5}
@@ -29,8 +29,9 @@ RESOURCES = ("cache_dir", "cache_gb", "save_minutes", "workers", "micro_batch_si
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """
+class TrainingSettings:
+    """How one stage trains. A recipe is a YAML file of these.
+
     Attributes:
         stage: "align" trains the untrained projectors; "instruct" every projector and the language model.
         learning_rate: AdamW's peak. By default 4e-4 to align and 4e-5 to instruct.
@@ -83,20 +84,30 @@ class Recipe:
     trainer: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._check_values()
+        self._check_adapters()
+
+    def _check_values(self) -> None:
         for name, allowed in CHOICES.items():
-            if (value := getattr(self, name)) not in allowed:
+            value = getattr(self, name)
+            if value not in allowed:
                 raise ValueError(f"{name} must be one of {', '.join(filter(None, allowed))}, not {value!r}.")
         for name, least in LEAST.items():
-            if (value := getattr(self, name)) is not None and not value >= least:
+            value = getattr(self, name)
+            if value is not None and not value >= least:
                 raise ValueError(f"{name} must be at least {least}, not {value}.")
         for name in ("learning_rate", "epochs"):
-            if not 0 < (value := getattr(self, name)) < float("inf"):
+            value = getattr(self, name)
+            if not 0 < value < float("inf"):
                 raise ValueError(f"{name} must be above 0, not {value}.")
         if self.warmup >= 1:
             raise ValueError(f"warmup is a share of the steps, below 1, not {self.warmup}.")
         for name in ("projectors", "unfreeze"):
-            if not set(value := getattr(self, name) or ()) <= set(TOWERS):
+            value = getattr(self, name) or ()
+            if not set(value) <= set(TOWERS):
                 raise ValueError(f"{name} lists towers, out of {' and '.join(TOWERS)}, not {value!r}.")
+
+    def _check_adapters(self) -> None:
         if self.lora_rank and self.stage == "align":
             raise ValueError("The align stage leaves the language model alone; lora_rank belongs to instruct.")
         if self.quantize and self.stage == "instruct" and not self.lora_rank:
@@ -104,35 +115,42 @@ class Recipe:
         if self.merge and not self.lora_rank:
             raise ValueError("There are no adapters to merge; give lora_rank too.")
 
-    def outcome_settings(self) -> dict[str, Any]:
+    def outcome_settings(self) -> Json:
+        """Those that decide what is learned."""
         return {name: value for name, value in asdict(self).items() if name not in RESOURCES}
 
 
-def make_recipe(stage: str, source: str | os.PathLike[str] | None, settings: Mapping[str, Any]) -> Recipe:
-    """`settings` win over the file's section for the stage, and that over the file's top level. `None` sets nothing."""
+def resolve_settings(
+    stage: str, recipe: str | os.PathLike[str] | None, overrides: Mapping[str, object]
+) -> TrainingSettings:
+    """`overrides` win over the recipe's section for the stage, and that over its top level. `None` sets nothing."""
     if stage not in LEARNING_RATES:
         raise ValueError(f"stage must be {' or '.join(LEARNING_RATES)}, not {stage!r}.")
-    given = _read(source, stage) if source else {}
-    given |= {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items() if v is not None}
-    kinds: dict[str, Any] = {setting.name: setting.type for setting in fields(Recipe) if setting.name != "stage"}
+    given = _read_recipe(recipe, stage) if recipe else {}
+    for name, value in overrides.items():
+        if value is not None:
+            given[name] = list(value) if isinstance(value, tuple) else value
+    types = {setting.name: setting.type for setting in fields(TrainingSettings) if setting.name != "stage"}
     for name, value in given.items():
-        if name not in kinds:
-            raise ValueError(f"Unknown setting {name!r}; the settings are {', '.join(kinds)}.")
-        given[name] = _typed(name, value, kinds[name])
-    return Recipe(**{"stage": stage, "learning_rate": LEARNING_RATES[stage], **given})
+        if name not in types:
+            raise ValueError(f"Unknown setting {name!r}; the settings are {', '.join(types)}.")
+        given[name] = _typed(name, value, types[name])
+    given.setdefault("learning_rate", LEARNING_RATES[stage])
+    return TrainingSettings(stage, **given)
 
 
-def _typed(name: str, value: Any, kind: Any) -> Any:
-    if kind is float and isinstance(value, int | str):
+def _typed(name: str, value: object, annotation: object) -> object:
+    if annotation is float and isinstance(value, int | str):
         with suppress(ValueError):
             return float(value)  # YAML reads 4e-4 as text
-    options = get_args(kind) if isinstance(kind, UnionType) else (kind,)
-    if not isinstance(value, tuple(get_origin(option) or option for option in options)):
-        raise ValueError(f"{name} must be of type {getattr(kind, '__name__', kind)}, not {value!r}.")
+    options = get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
+    classes = [get_origin(option) or option for option in options]
+    if not any(isinstance(kind, type) and isinstance(value, kind) for kind in classes):
+        raise ValueError(f"{name} must be of type {getattr(annotation, '__name__', annotation)}, not {value!r}.")
     return value
 
 
-def _read(source: str | os.PathLike[str], stage: str) -> dict[str, Any]:
+def _read_recipe(source: str | os.PathLike[str], stage: str) -> Json:
     path = PRESETS.get(os.fspath(source), Path(source).expanduser())
     if not path.is_file():
         raise ValueError(f"The recipe {os.fspath(source)!r} is neither a file nor a preset ({', '.join(PRESETS)}).")
@@ -142,6 +160,8 @@ def _read(source: str | os.PathLike[str], stage: str) -> dict[str, Any]:
         raise ValueError(f"The recipe {path} is not YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict) or not isinstance(content.get(stage) or {}, dict):
         raise ValueError(f"The recipe {path} must map settings to values, at its top level and under `{stage}`.")
-    if (version := content.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+    version = content.pop("format_version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
         raise ValueError(f"The recipe {path} has format {version}, and this code reads {FORMAT_VERSION}.")
-    return {name: value for name, value in content.items() if name not in LEARNING_RATES} | (content.get(stage) or {})
+    top_level = {name: value for name, value in content.items() if name not in LEARNING_RATES}
+    return top_level | (content.get(stage) or {})

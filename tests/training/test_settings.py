@@ -1,21 +1,21 @@
 import pytest
 
-from leofusion.training.recipe import make_recipe
+from leofusion.training.settings import resolve_settings
 
 
 @pytest.mark.parametrize("source", [None, "paper"])
 @pytest.mark.parametrize(("stage", "rate"), [("align", 4e-4), ("instruct", 4e-5)])
 def test_the_defaults_and_the_preset_are_the_papers(source, stage, rate):
-    recipe = make_recipe(stage, source, {})
-    assert (recipe.learning_rate, recipe.weight_decay, recipe.epochs, recipe.context) == (rate, 0.01, 1, 8192)
-    assert not recipe.unfreeze and not recipe.lora_rank
+    resolved = resolve_settings(stage, source, {})
+    assert (resolved.learning_rate, resolved.weight_decay, resolved.epochs, resolved.context) == (rate, 0.01, 1, 8192)
+    assert not resolved.unfreeze and not resolved.lora_rank
 
 
 def test_arguments_win_over_the_stages_section_and_that_over_the_top_level(tmp_path):
     (tmp_path / "r.yaml").write_text("seed: 1\nepochs: 2\ncontext: 9\nalign: {seed: 3, learning_rate: 1e-3}\ninstruct:")
-    recipe = make_recipe("align", tmp_path / "r.yaml", {"epochs": 4, "context": None})
-    assert (recipe.seed, recipe.epochs, recipe.context, recipe.learning_rate) == (3, 4, 9, 1e-3)
-    assert make_recipe("instruct", tmp_path / "r.yaml", {}).seed == 1
+    resolved = resolve_settings("align", tmp_path / "r.yaml", {"epochs": 4, "context": None})
+    assert (resolved.seed, resolved.epochs, resolved.context, resolved.learning_rate) == (3, 4, 9, 1e-3)
+    assert resolve_settings("instruct", tmp_path / "r.yaml", {}).seed == 1
 
 
 @pytest.mark.parametrize(
@@ -40,5 +40,5 @@ def test_arguments_win_over_the_stages_section_and_that_over_the_top_level(tmp_p
 def test_a_bad_setting_is_named_in_one_line(tmp_path, text, message):
     (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(ValueError, match=message) as refusal:
-        make_recipe("instruct", tmp_path / "r.yaml", {})
+        resolve_settings("instruct", tmp_path / "r.yaml", {})
     assert "\n" not in str(refusal.value)
