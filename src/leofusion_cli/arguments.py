@@ -2,9 +2,12 @@
 
 import argparse
 from importlib.metadata import version
-from typing import Any
 
 from .values import binding, column_pair, member
+
+DTYPES = ["auto", "float32", "bfloat16", "float16"]
+TOWERS = ["first", "second"]
+MODEL_HELP = "an ensemble, a LEO or any Hub VLM; by default the packaged ensemble"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -13,34 +16,35 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for define, summary in COMMANDS.items():
         # Options that are not given are not passed, so that each default is written once, in the function.
-        define(
-            commands.add_parser(define.__name__, help=summary, description=summary, argument_default=argparse.SUPPRESS)
+        command = commands.add_parser(
+            define.__name__, help=summary, description=summary, argument_default=argparse.SUPPRESS
         )
+        define(command)
     return parser
 
 
-def flag(parser: Any, name: str, text: str) -> None:
+def flag(parser: argparse.ArgumentParser, name: str, text: str) -> None:
     parser.add_argument(name, action="store_true", help=text)
 
 
-def columns_option(parser: Any) -> None:
+def columns_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--columns", nargs="+", type=column_pair, metavar="OURS=THEIRS", help="map column names")
 
 
-def data_options(parser: Any) -> None:
+def data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", required=True, help="a file of questions, or a Hub data set as owner/name:split")
     columns_option(parser)
     parser.add_argument("--limit", type=int, help="only the first rows")
 
 
-def runtime_options(parser: Any) -> None:
+def runtime_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="for the members; by default the best there is")
-    parser.add_argument("--dtype", choices=["auto", "float32", "bfloat16", "float16"])
+    parser.add_argument("--dtype", choices=DTYPES)
     parser.add_argument("--batch-size", type=int)
     flag(parser, "--trust-remote-members", "let members run code of their own")
 
 
-def answering_options(parser: Any) -> None:
+def answering_options(parser: argparse.ArgumentParser) -> None:
     runtime_options(parser)
     parser.add_argument(
         "--bind",
@@ -54,20 +58,17 @@ def answering_options(parser: Any) -> None:
     parser.add_argument("--answer-set", type=float, metavar="COVERAGE", help="also give a conformal set, e.g. 0.9")
 
 
-def output_options(parser: Any) -> None:
+def output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, help="the folder to write")
     flag(parser, "--overwrite", "replace the checkpoint in that folder")
 
 
-def hub_options(parser: Any) -> None:
+def hub_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--push-to-hub", metavar="REPO", help="upload the result")
     flag(parser, "--private", "make a new repository private")
 
 
-MODEL_HELP = "an ensemble, a LEO or any Hub VLM; by default the packaged ensemble"
-
-
-def ask(parser: Any) -> None:
+def ask(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("image", help="a path or a URL")
     parser.add_argument("question")
     parser.add_argument("--choices", nargs="+", metavar="OPTION")
@@ -76,7 +77,7 @@ def ask(parser: Any) -> None:
     answering_options(parser)
 
 
-def predict(parser: Any) -> None:
+def predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     data_options(parser)
     parser.add_argument("--out", required=True, help="the JSON Lines file to write")
@@ -84,7 +85,7 @@ def predict(parser: Any) -> None:
     answering_options(parser)
 
 
-def record(parser: Any) -> None:
+def record(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--members",
         nargs="+",
@@ -101,7 +102,7 @@ def record(parser: Any) -> None:
     runtime_options(parser)
 
 
-def fit(parser: Any) -> None:
+def fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("records", nargs="+", help="files or folders of records")
     output_options(parser)
     parser.add_argument("--members", nargs="+", metavar="NAME", help="the pool's columns")
@@ -120,7 +121,7 @@ def fit(parser: Any) -> None:
     hub_options(parser)
 
 
-def recalibrate(parser: Any) -> None:
+def recalibrate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ensemble")
     parser.add_argument("records", nargs="+", help="files or folders of new records")
     output_options(parser)
@@ -129,7 +130,7 @@ def recalibrate(parser: Any) -> None:
     columns_option(parser)
 
 
-def evaluate(parser: Any) -> None:
+def evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     data_options(parser)
     parser.add_argument("--answers", metavar="FILE", help="score saved answers in place of a model")
@@ -140,7 +141,7 @@ def evaluate(parser: Any) -> None:
     answering_options(parser)
 
 
-def compose(parser: Any) -> None:
+def compose(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--base", metavar="ID", help="a SmolVLM or an InternVL")
     parser.add_argument("--second", metavar="ID", help="the tower to add: SAM, SigLIP, CLIP, DINOv2 or InternViT")
     parser.add_argument("--preset", choices=["paper"], help="InternVL2-8B with SAM-L")
@@ -149,15 +150,15 @@ def compose(parser: Any) -> None:
     parser.add_argument("--second-size", type=int, help="the second tower's input size in pixels")
     parser.add_argument("--max-tiles", type=int, help="most tiles an image (the base's own limit)")
     parser.add_argument("--fusion", choices=["interleave", "sequence", "channel"], help="how the tokens are joined")
-    parser.add_argument("--active-towers", nargs="+", choices=["first", "second"], help="use one tower alone")
-    parser.add_argument("--dtype", choices=["auto", "float32", "bfloat16", "float16"])
+    parser.add_argument("--active-towers", nargs="+", choices=TOWERS, help="use one tower alone")
+    parser.add_argument("--dtype", choices=DTYPES)
     parser.add_argument("--seed", type=int)
     parser.add_argument("--out", help="the folder to write (leo)")
     flag(parser, "--overwrite", "replace the LEO in that folder")
     hub_options(parser)
 
 
-def train(parser: Any) -> None:
+def train(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a LEO")
     data_options(parser)
     parser.add_argument("--stage", required=True, choices=["align", "instruct"])
@@ -170,12 +171,12 @@ def train(parser: Any) -> None:
     parser.add_argument("--micro-batch-size", type=int, help="rows in memory at once, in each process (2)")
     parser.add_argument("--context", type=int, help="most tokens a sample (8192)")
     parser.add_argument("--max-tiles", type=int, help="most tiles an image; 1 turns tiling off")
-    parser.add_argument("--projectors", nargs="+", choices=["first", "second"], help="in place of the stage's choice")
-    parser.add_argument("--unfreeze", nargs="+", choices=["first", "second"], help="towers that train too")
+    parser.add_argument("--projectors", nargs="+", choices=TOWERS, help="in place of the stage's choice")
+    parser.add_argument("--unfreeze", nargs="+", choices=TOWERS, help="towers that train too")
     parser.add_argument("--lora-rank", type=int, help="train and write adapters")
     flag(parser, "--merge", "with --lora-rank, write a full checkpoint")
     parser.add_argument("--quantize", choices=["4bit", "8bit"], help="for the frozen language model")
-    parser.add_argument("--precision", choices=["auto", "float32", "bfloat16", "float16"])
+    parser.add_argument("--precision", choices=DTYPES)
     parser.add_argument("--gradient-checkpointing", action=argparse.BooleanOptionalAction)
     parser.add_argument("--cache-dir", help="for the frozen towers' features")
     parser.add_argument("--cache-gb", type=float, help="its size (20); 0 turns it off")
@@ -184,14 +185,14 @@ def train(parser: Any) -> None:
     hub_options(parser)
 
 
-def merge(parser: Any) -> None:
+def merge(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("adapter", help="what train --lora-rank wrote")
     parser.add_argument("--base", help="the LEO that it was trained from, if that has moved")
     output_options(parser)
     hub_options(parser)
 
 
-def serve(parser: Any) -> None:
+def serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     parser.add_argument("--port", type=int, help="(8000)")
     parser.add_argument("--host", help="(127.0.0.1); set LEOFUSION_API_KEY to ask clients for a key")

@@ -3,32 +3,37 @@
 import json
 import logging
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .arguments import build_parser
+from .values import merged_bindings
 
-FAILED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # argparse exits with 2
+if TYPE_CHECKING:
+    from leofusion.evaluation.figures import Evaluation
+    from leofusion.records.runs import Run
+
+# Exit codes. argparse exits with 2.
+FAILED = 1
+ROWS_FAILED = 3
+INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(build_parser().parse_args(argv))
-    command, as_json = arguments.pop("command"), arguments.pop("json", False)
+    command = arguments.pop("command")
+    as_json = arguments.pop("json", False)
     if "columns" in arguments:
         arguments["columns"] = dict(arguments["columns"])
-    for name, settings in arguments.pop("bind", ()):
-        arguments.setdefault("bind", {}).setdefault(name, {}).update(settings)
-    logger, handler = logging.getLogger("leofusion"), logging.StreamHandler()
+    if "bind" in arguments:
+        arguments["bind"] = merged_bindings(arguments["bind"])
+    logger = logging.getLogger("leofusion")
+    handler = logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        import transformers
-
-        import leofusion
-
-        if not sys.stderr.isatty():
-            transformers.logging.disable_progress_bar()
-        return _show(command, getattr(leofusion, command)(**arguments), as_json)
+        return _run(command, arguments, as_json)
     except (ValueError, OSError, ImportError) as error:
         print(f"leofusion: {' '.join(str(error).split())}", file=sys.stderr)
         return FAILED
@@ -38,20 +43,43 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.removeHandler(handler)
 
 
-def _show(command: str, result: Any, as_json: bool) -> int:
-    if command == "ask":
-        print(json.dumps(result, indent=2, ensure_ascii=False))
-        return 0
-    if command == "evaluate":
-        from leofusion.evaluation.table import format_report
+def _run(command: str, arguments: Mapping[str, object], as_json: bool) -> int:
+    # Not at the top, so that `--help` need not wait for torch.
+    import transformers
 
-        print(json.dumps(result, indent=2) if as_json else format_report(result))
-        return ROWS_FAILED if result["failures"] else 0
-    if result is not None:
-        print(f"Wrote {getattr(result, 'path', result)}", file=sys.stderr)
-    if failures := getattr(result, "failures", None):
-        print(
-            f"leofusion: {len(failures):,} of {result.rows:,} rows failed; run it again to retry them.", file=sys.stderr
-        )
-        return ROWS_FAILED
+    import leofusion
+
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+    result = getattr(leofusion, command)(**arguments)
+    match command:
+        case "ask":
+            print(json.dumps(result, indent=2, ensure_ascii=False))
+        case "evaluate":
+            return _show_evaluation(result, as_json)
+        case "predict" | "record":
+            return _show_run(result)
+        case "serve":
+            pass
+        case _:
+            _show_written(result)
     return 0
+
+
+def _show_evaluation(evaluation: Evaluation, as_json: bool) -> int:
+    from leofusion.evaluation.table import format_report
+
+    print(json.dumps(evaluation, indent=2) if as_json else format_report(evaluation))
+    return ROWS_FAILED if evaluation["failures"] else 0
+
+
+def _show_run(run: Run) -> int:
+    _show_written(run.path)
+    if not run.failures:
+        return 0
+    print(f"leofusion: {len(run.failures):,} of {run.rows:,} rows failed; run it again to retry them.", file=sys.stderr)
+    return ROWS_FAILED
+
+
+def _show_written(path: Path) -> None:
+    print(f"Wrote {path}", file=sys.stderr)

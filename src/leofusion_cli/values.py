@@ -2,8 +2,12 @@
 
 import argparse
 import re
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable
+
+type Settings = dict[str, str | int | float]
+
+# These stay text even where they look like numbers.
+TEXT_SETTINGS = {"name", "model", "revision", "answer_prefix", "endpoint", "api_key_env", "version"}
 
 
 def column_pair(text: str) -> tuple[str, str]:
@@ -13,13 +17,13 @@ def column_pair(text: str) -> tuple[str, str]:
     return ours, theirs
 
 
-def member(text: str) -> str | dict[str, Any]:
+def member(text: str) -> str | Settings:
     """`ID`, or `ID,setting=value,...` as a dict whose `model` is the id."""
     model, settings = _with_settings(text)
     return {"model": model, **settings} if settings else model
 
 
-def binding(text: str) -> tuple[str, dict[str, Any]]:
+def binding(text: str) -> tuple[str, Settings]:
     """`NAME,setting=value,...`."""
     name, settings = _with_settings(text)
     if not settings:
@@ -27,10 +31,25 @@ def binding(text: str) -> tuple[str, dict[str, Any]]:
     return name, settings
 
 
-def _with_settings(text: str) -> tuple[str, dict[str, Any]]:
+def merged_bindings(bindings: Iterable[tuple[str, Settings]]) -> dict[str, Settings]:
+    """By name. A member may be named more than once."""
+    merged: dict[str, Settings] = {}
+    for name, settings in bindings:
+        merged.setdefault(name, {}).update(settings)
+    return merged
+
+
+def _with_settings(text: str) -> tuple[str, Settings]:
     head, *pairs = re.split(r",(?=[a-z_]+=)", text)
-    settings: dict[str, Any] = dict(pair.split("=", 1) for pair in pairs)
-    for name in settings.keys() - {"name", "model", "revision", "answer_prefix", "endpoint", "api_key_env", "version"}:
-        with suppress(ValueError):
-            settings[name] = float(settings[name]) if "." in settings[name] else int(settings[name])
+    settings: Settings = {}
+    for pair in pairs:
+        name, value = pair.split("=", 1)
+        settings[name] = value if name in TEXT_SETTINGS else _number_or_text(value)
     return head, settings
+
+
+def _number_or_text(text: str) -> str | int | float:
+    try:
+        return float(text) if "." in text else int(text)
+    except ValueError:
+        return text

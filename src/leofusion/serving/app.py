@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
@@ -16,13 +15,14 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from ..processing.questions import Row
 from .batching import Batcher, Job
 from .completions import Completion, piece_of
-from .guard import Refusal
 from .image_sources import ImageSources
-from .replies import Piece
+from .refusals import Refusal
+from .replies import Piece, write_replies
 from .schemas import AnswerRequest, ChatRequest
-from .service import Service
+from .service import ExplainedResult, Service
 
 PAGE = Path(__file__).with_name("page")
 PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'"}
@@ -30,60 +30,81 @@ BATCHES = 2  # taken at once: enough to sort by length, and to refill the batch 
 
 
 def build_app(service: Service, sources: ImageSources) -> Starlette:
-    batcher = Batcher(service.vqa.runtime.batch_size * BATCHES)
-
-    @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        with batcher:
-            yield
-
-    async def result_for(request: Request, row_of: Callable[[ImageSources], Any]) -> dict[str, Any]:
-        job = Job(service.answer, await _prepared(row_of, sources))
-        async with aclosing(_events(batcher, job, request)) as events:
-            return await anext(events)
-
-    async def answer(request: Request) -> Response:
-        return JSONResponse(await result_for(request, (await _parsed(request, AnswerRequest)).row))
-
-    async def chat(request: Request) -> Response:
-        asked = await _parsed(request, ChatRequest)
-        if service.speaker:
-            job = Job(service.converse, await _prepared(asked.conversation, sources))
-            completion, events = Completion(asked), _events(batcher, job, request)
-            first = await anext(events)  # before the headers go out, so that a refusal has its status
-        else:
-            result = await result_for(request, asked.row)
-            completion, events, first = Completion(asked, result), None, piece_of(result)
-        if not asked.stream:
-            return JSONResponse(completion.whole([piece async for piece in _pieces(first, events)]))
-        closing = BackgroundTask(_close, events)
-        return StreamingResponse(completion.stream(_pieces(first, events)), 200, None, "text/event-stream", closing)
-
-    async def health(_: Request) -> Response:
-        return JSONResponse({"status": "ok", "waiting": len(batcher)})
-
-    async def models(_: Request) -> Response:
-        model = {"id": "leofusion", "object": "model", "created": 0, "owned_by": "leofusion"}
-        return JSONResponse({"object": "list", "data": [model]})
-
+    api = Api(service, sources)
     routes = [
-        Route("/v1/answer", answer, methods=["POST"]),
-        Route("/v1/chat/completions", chat, methods=["POST"]),
-        Route("/v1/models", models),
-        Route("/health", health),
+        Route("/v1/answer", api.answer, methods=["POST"]),
+        Route("/v1/chat/completions", api.chat, methods=["POST"]),
+        Route("/v1/models", _models),
+        Route("/health", api.health),
         Route("/", partial(_page, "index.html")),
-        *(Route(f"/{name}", partial(_page, name)) for name in ("page.js", "page.css")),
+        Route("/page.js", partial(_page, "page.js")),
+        Route("/page.css", partial(_page, "page.css")),
     ]
     handlers = dict.fromkeys((Refusal, HTTPException), _refused)
-    return Starlette(routes=routes, exception_handlers=handlers, lifespan=lifespan)
+    return Starlette(routes=routes, exception_handlers=handlers, lifespan=api.lifespan)
+
+
+class Api:
+    """The routes that share the model's thread."""
+
+    def __init__(self, service: Service, sources: ImageSources) -> None:
+        self.service = service
+        self.sources = sources
+        self.batcher = Batcher(service.vqa.runtime.batch_size * BATCHES)
+        # One object for all jobs, as the batcher puts together those with equal work.
+        self.write_replies = partial(write_replies, service.chat_member) if service.chat_member else None
+
+    @asynccontextmanager
+    async def lifespan(self, _: Starlette) -> AsyncIterator[None]:
+        with self.batcher:
+            yield
+
+    async def health(self, _: Request) -> Response:
+        return JSONResponse({"status": "ok", "waiting": len(self.batcher)})
+
+    async def answer(self, request: Request) -> Response:
+        asked = await _parsed(request, AnswerRequest)
+        return JSONResponse(await self._result(request, asked.row))
+
+    async def chat(self, request: Request) -> Response:
+        asked = await _parsed(request, ChatRequest)
+        if self.write_replies:
+            task = await _prepared(asked.reply_task, self.sources)
+            completion = Completion(asked)
+            events = _events(self.batcher, Job(self.write_replies, task), request)
+            first = await anext(events)  # before the headers go out, so that a refusal has its status
+        else:
+            result = await self._result(request, asked.row)
+            completion = Completion(asked, result)
+            events = None
+            first = piece_of(result)
+        pieces = _pieces(first, events)
+        if not asked.stream:
+            return JSONResponse(completion.whole([piece async for piece in pieces]))
+        closing = BackgroundTask(_close, events)
+        return StreamingResponse(completion.stream(pieces), media_type="text/event-stream", background=closing)
+
+    async def _result(self, request: Request, row_of: Callable[[ImageSources], Row]) -> ExplainedResult:
+        row = await _prepared(row_of, self.sources)
+        job = Job(self.service.answer, row)
+        async with aclosing(_events(self.batcher, job, request)) as events:
+            return await anext(events)
+
+
+async def _models(_: Request) -> Response:
+    model = {"id": "leofusion", "object": "model", "created": 0, "owned_by": "leofusion"}
+    return JSONResponse({"object": "list", "data": [model]})
 
 
 async def _page(name: str, _: Request) -> Response:
     return FileResponse(PAGE / name, headers=PAGE_HEADERS)
 
 
-async def _refused(_: Request, error: Any) -> Response:
-    return (error if isinstance(error, Refusal) else Refusal(error.status_code, error.detail)).response()
+async def _refused(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = Refusal(error.status_code, error.detail)
+    assert isinstance(error, Refusal)
+    return error.response()
 
 
 async def _parsed[Body: BaseModel](request: Request, schema: type[Body]) -> Body:
@@ -96,14 +117,14 @@ async def _parsed[Body: BaseModel](request: Request, schema: type[Body]) -> Body
         raise Refusal(400, f"{where[:200]}: {problem['msg'][:300]}.") from None
 
 
-async def _prepared(task_of: Callable[[ImageSources], Any], sources: ImageSources) -> Any:
+async def _prepared[Task](task_of: Callable[[ImageSources], Task], sources: ImageSources) -> Task:
     try:
         return await run_in_threadpool(task_of, sources)
     except ValueError as error:
         raise Refusal(400, str(error)) from None
 
 
-async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerator[Any]:
+async def _events[Task, Event](batcher: Batcher, job: Job[Task, Event], request: Request) -> AsyncGenerator[Event]:
     """A job's events, with its errors raised. It is given up as soon as the client leaves."""
 
     async def watch() -> None:
@@ -114,22 +135,24 @@ async def _events(batcher: Batcher, job: Job, request: Request) -> AsyncGenerato
     batcher.submit(job)
     watcher = asyncio.create_task(watch())
     try:
-        while not isinstance(event := await job.events.get(), Exception):
+        while True:
+            event = await job.events.get()
+            if isinstance(event, Exception):
+                raise Refusal.of_error(event)
             yield event
-        status = 503 if getattr(event, "is_outage", False) else 400 if isinstance(event, ValueError) else 500
-        raise Refusal(status, str(event))
     finally:
         watcher.cancel()
         batcher.abandon(job)
 
 
-async def _pieces(piece: Piece, events: AsyncGenerator[Any] | None) -> AsyncIterator[Piece]:
+async def _pieces(piece: Piece, events: AsyncGenerator[Piece] | None) -> AsyncIterator[Piece]:
     yield piece
     while events and not piece.finish_reason:
-        yield (piece := await anext(events))
+        piece = await anext(events)
+        yield piece
     await _close(events)
 
 
-async def _close(events: AsyncGenerator[Any] | None) -> None:
+async def _close(events: AsyncGenerator[Piece] | None) -> None:
     if events:
         await events.aclose()

@@ -8,22 +8,23 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 TRIM_SECONDS = 10
 
 logger = logging.getLogger("leofusion")
 
 
-class Job:
-    """A request's work. Its events go to the queue of that request alone."""
+class Job[Task, Event]:
+    """A request's work. `work` does the tasks of a batch of jobs, and sends each job its own events or its error."""
 
-    def __init__(self, work: Callable[[Sequence[Job]], None], task: Any) -> None:
-        self.work, self.task, self.abandoned = work, task, False
-        self.events: asyncio.Queue[Any] = asyncio.Queue()
+    def __init__(self, work: Callable[[Sequence[Job[Task, Event]]], None], task: Task) -> None:
+        self.work = work
+        self.task = task
+        self.abandoned = False
+        self.events: asyncio.Queue[Event | Exception] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
 
-    def send(self, event: Any) -> None:
+    def send(self, event: Event | Exception) -> None:
         """From the model's thread."""
         if not self.abandoned:
             self._loop.call_soon_threadsafe(self.events.put_nowait, event)
@@ -35,7 +36,8 @@ class Batcher:
     def __init__(self, size: int) -> None:
         self.size = size
         self._waiting: deque[Job] = deque()
-        self._changed, self._closed = threading.Condition(), False
+        self._changed = threading.Condition()
+        self._closed = False
         self._thread = threading.Thread(target=self._run, name="leofusion-model", daemon=True)
 
     def __enter__(self) -> Batcher:

@@ -3,56 +3,70 @@
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from string import ascii_uppercase as LETTERS
-from typing import Any
 
-from .guard import Refusal
+from ..configuration.configuration_v3fusion import Json
+from ..pipelines.results import Result
+from .refusals import Refusal
 from .replies import Piece
 from .schemas import ChatRequest
 
 
-def piece_of(result: Mapping[str, Any]) -> Piece:
+def piece_of(result: Result) -> Piece:
     """An ensemble's whole answer. Options came with letters, so the answer has one too."""
-    index = result["answer_index"]
-    return Piece(result["answer"] or "" if index is None else f"{LETTERS[index]}. {result['answer']}", "stop", 0, 0)
+    text = result["answer"] or ""
+    if result["answer_index"] is not None:
+        text = f"{LETTERS[result['answer_index']]}. {text}"
+    return Piece(text, "stop", prompt_tokens=0, completion_tokens=0)
 
 
 class Completion:
     """`result` is an ensemble's, which goes along under `leofusion`. An ensemble counts no tokens."""
 
-    def __init__(self, request: ChatRequest, result: Mapping[str, Any] | None = None) -> None:
-        self.request, self.counts_tokens = request, result is None
-        self.head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": request.model or ""}
-        self.head |= {"leofusion": result} if result else {}
+    def __init__(self, request: ChatRequest, result: Result | None = None) -> None:
+        self.counts_tokens = result is None
+        self.streams_usage = request.stream_options is not None and request.stream_options.include_usage
+        self.head: Json = {
+            "id": f"chatcmpl-{uuid.uuid4().hex}",
+            "created": int(time.time()),
+            "model": request.model or "",
+        }
+        if result:
+            self.head["leofusion"] = result
 
-    def whole(self, pieces: Sequence[Piece]) -> dict[str, Any]:
+    def whole(self, pieces: Sequence[Piece]) -> Json:
         message = {"role": "assistant", "content": "".join(piece.text for piece in pieces)}
         choice = self._choice(pieces) | {"message": message}
         return self.head | {"object": "chat.completion", "choices": [choice], "usage": self._usage(pieces[-1])}
 
     async def stream(self, pieces: AsyncIterator[Piece]) -> AsyncIterator[str]:
         """Server-sent events."""
-        head, role = self.head | {"object": "chat.completion.chunk"}, {"role": "assistant"}
+        head = self.head | {"object": "chat.completion.chunk"}
+        role = {"role": "assistant"}  # in the first chunk alone
         try:
             async for piece in pieces:
-                yield _event(head | {"choices": [self._choice([piece]) | {"delta": role | {"content": piece.text}}]})
+                delta = role | {"content": piece.text}
+                choice = self._choice([piece]) | {"delta": delta}
+                yield _event(head | {"choices": [choice]})
                 role = {}
-                if piece.finish_reason and self.request.stream_options and self.request.stream_options.include_usage:
+                if piece.finish_reason and self.streams_usage:
                     yield _event(head | {"choices": [], "usage": self._usage(piece)})
         except Refusal as refusal:
             yield _event(refusal.body())
         yield "data: [DONE]\n\n"
 
-    def _choice(self, pieces: Sequence[Piece]) -> dict[str, Any]:
+    def _choice(self, pieces: Sequence[Piece]) -> Json:
         entries = [entry for piece in pieces for entry in piece.logprobs]
         logprobs = {"content": entries, "refusal": None} if entries else None
         return {"index": 0, "finish_reason": pieces[-1].finish_reason, "logprobs": logprobs}
 
     def _usage(self, last: Piece) -> dict[str, int] | None:
+        if not self.counts_tokens:
+            return None
         counts = {"prompt_tokens": last.prompt_tokens, "completion_tokens": last.completion_tokens}
-        return counts | {"total_tokens": sum(counts.values())} if self.counts_tokens else None
+        return counts | {"total_tokens": sum(counts.values())}
 
 
-def _event(value: Any) -> str:
+def _event(value: Json) -> str:
     return f"data: {json.dumps(value)}\n\n"

@@ -3,30 +3,15 @@
 import asyncio
 import hmac
 import re
-from collections.abc import Mapping
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .refusals import Refusal
 
 PUBLIC = ("/", "/page.js", "/page.css", "/health")
 UPLOAD_SECONDS = 60
 LOCAL_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
-
-
-class Refusal(Exception):
-    def __init__(self, status: int, message: str, headers: Mapping[str, str] | None = None) -> None:
-        super().__init__(message)
-        self.status, self.headers = status, headers
-
-    def body(self) -> dict[str, object]:
-        """In OpenAI's form, which its clients show."""
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        text = str(self).encode(errors="replace").decode()
-        return {"error": {"message": text, "type": kind, "param": None, "code": self.status}}
-
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body(), self.status, self.headers)
 
 
 class Guard:
@@ -37,37 +22,48 @@ class Guard:
     """
 
     def __init__(self, app: ASGIApp, key: str | None, max_bytes: int, max_queue: int, local_names_only: bool) -> None:
-        self.app, self.key, self.max_bytes, self.local_names_only = app, key, max_bytes, local_names_only
+        self.app = app
+        self.key = key
+        self.max_bytes = max_bytes
+        self.local_names_only = local_names_only
         self.room = max_queue
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
+            await self.app(scope, receive, send)
+            return
+        headers = Headers(scope=scope)
         try:
-            self._check_sender(scope["path"], headers := Headers(scope=scope))
-            if scope["method"] != "POST":
-                return await self.app(scope, receive, send)
-            self._check_post(headers)
-            self.room -= 1
-            try:
-                if (body := await self._read(receive)) is not None:
-                    await self.app(scope, _replaying(body, receive), send)
-            finally:
-                self.room += 1
+            self._check_sender(scope["path"], headers)
+            if scope["method"] == "POST":
+                self._check_post(headers)
+                await self._admit_post(scope, receive, send)
+            else:
+                await self.app(scope, receive, send)
         except Refusal as refusal:
             await refusal.response()(scope, receive, send)
-        return None
+
+    async def _admit_post(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.room -= 1
+        try:
+            body = await self._read(receive)
+            if body is not None:
+                await self.app(scope, _replaying(body, receive), send)
+        finally:
+            self.room += 1
 
     def _check_sender(self, path: str, headers: Headers) -> None:
         if self.local_names_only and not LOCAL_HOST.fullmatch(headers.get("host", "")):
             raise Refusal(403, "Without an API key, a server on loopback answers only to localhost and 127.0.0.1.")
-        given = headers.get("authorization", "").partition(" ")[2].strip().encode("latin-1")
+        _, _, token = headers.get("authorization", "").partition(" ")
+        given = token.strip().encode("latin-1")
         if self.key and path not in PUBLIC and not hmac.compare_digest(given, self.key.encode()):
             raise Refusal(401, "The API key is missing or wrong.", {"WWW-Authenticate": "Bearer"})
 
     def _check_post(self, headers: Headers) -> None:
         # A form on another site can post here, but not with this type.
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        media_type, _, _ = headers.get("content-type", "").partition(";")
+        if media_type.strip().lower() != "application/json":
             raise Refusal(415, "Send JSON, with the header Content-Type: application/json.")
         self._check_size(int(headers.get("content-length", 0)))
         if not self.room:
@@ -82,14 +78,16 @@ class Guard:
         body = bytearray()
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
-                while (message := await receive())["type"] == "http.request":
+                while True:
+                    message = await receive()
+                    if message["type"] != "http.request":
+                        return None
                     body += message.get("body", b"")
                     self._check_size(len(body))
                     if not message.get("more_body"):
                         return bytes(body)
         except TimeoutError:
             raise Refusal(408, f"The request took more than {UPLOAD_SECONDS} seconds to arrive.") from None
-        return None
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

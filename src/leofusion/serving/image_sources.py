@@ -18,18 +18,21 @@ FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
 
 class ImageSources:
     def __init__(self, max_bytes: int, allow_urls: bool, folder: str | Path | None) -> None:
-        self.max_bytes, self.allow_urls = max_bytes, allow_urls
+        self.max_bytes = max_bytes
+        self.allow_urls = allow_urls
         self.folder = None if folder is None else Path(folder).expanduser().resolve()
         if self.folder and not self.folder.is_dir():
             raise ValueError(f"allow_files names a folder, and {folder} is none.")
 
     def read(self, sources: Iterable[str]) -> list[bytes]:
         """One request's images, which share the limit. They are decoded only when their turn comes."""
-        images, room = [], self.max_bytes
+        images = []
+        room = self.max_bytes
         for number, source in enumerate(sources, start=1):
             try:
                 content = self._content(source, room)
-                if (room := room - len(content)) < 0:
+                room -= len(content)
+                if room < 0:
                     raise ValueError(f"the images are larger than the limit of {self.max_bytes / 2**20:g} MiB")
                 Image.open(io.BytesIO(content), formats=FORMATS).close()
             except Image.UnidentifiedImageError:
@@ -49,7 +52,8 @@ class ImageSources:
             return download(source, room)
         if self.folder is None:
             raise ValueError("this server reads no file unless started with --allow-files; send a data URL")
-        path = (self.folder / (url2pathname(urlsplit(source).path) if start.startswith("file:") else source)).resolve()
+        name = url2pathname(urlsplit(source).path) if start.startswith("file:") else source
+        path = (self.folder / name).resolve()
         if not path.is_relative_to(self.folder) or not path.is_file():
             raise ValueError("it is no file in the folder that this server may read")
         with path.open("rb") as file:

@@ -1,18 +1,24 @@
 """The requests that the server takes, and the tasks that they come to."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..pipelines.prompt_encoder import Turns
 from ..processing.printed_options import question_in
 from ..processing.prompts import LONG_ANSWER_TOKENS
-from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, MAX_IMAGES, Question
+from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, MAX_IMAGES, Question, Row
 from .image_sources import ImageSources
-from .replies import Conversation
+from .replies import ReplyTask
 
 MAX_PARTS = 1000
 MAX_TOKENS = 4096
 Stop = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+def _with_images(row: Row, urls: list[str], sources: ImageSources) -> Row:
+    Question.from_row(row)  # refuses a bad question before any image is fetched
+    return row | Row(images=sources.read(urls))
 
 
 class AnswerRequest(BaseModel):
@@ -27,12 +33,12 @@ class AnswerRequest(BaseModel):
     hint: str | None = None
     model: str | None = None
 
-    def row(self, sources: ImageSources) -> dict[str, Any]:
+    def row(self, sources: ImageSources) -> Row:
         if (self.image is None) == (self.images is None):
             raise ValueError("Give either `image` or `images`; `images: []` asks without one.")
-        row = self.model_dump(include={"question", "choices", "hint"})
-        Question.from_row(row)
-        return row | {"images": sources.read(self.images or [] if self.image is None else [self.image])}
+        row = Row(question=self.question, choices=self.choices, hint=self.hint or "")
+        urls = [self.image] if self.image is not None else self.images
+        return _with_images(row, urls or [], sources)
 
 
 class ImageUrl(BaseModel):
@@ -49,11 +55,17 @@ class ImagePart(BaseModel):
     image_url: ImageUrl
 
 
+Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+
+
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: (
-        str | Annotated[list[Annotated[TextPart | ImagePart, Field(discriminator="type")]], Field(max_length=MAX_PARTS)]
-    )
+    content: str | Annotated[list[Part], Field(max_length=MAX_PARTS)]
+
+    def parts(self) -> list[TextPart | ImagePart]:
+        if isinstance(self.content, str):
+            return [TextPart(type="text", text=self.content)]
+        return self.content
 
 
 class StreamOptions(BaseModel):
@@ -76,43 +88,48 @@ class ChatRequest(BaseModel):
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
     n: Literal[1] | None = None
-    tools: list[Any] | None = Field(None, max_length=0)
+    tools: list[object] | None = Field(None, max_length=0)
     response_format: dict[Literal["type"], Literal["text"]] | None = None
 
-    def conversation(self, sources: ImageSources) -> Conversation:
+    def reply_task(self, sources: ImageSources) -> ReplyTask:
+        """For a lone model."""
         turns, urls = self._turns()
-        return Conversation(
-            turns,
-            sources.read(urls),
-            min(self.max_completion_tokens or self.max_tokens or LONG_ANSWER_TOKENS, MAX_TOKENS),
-            max(self.temperature, 1e-4) if self.temperature else 0,
-            1.0 if self.top_p is None else self.top_p,
-            self.seed,
-            [self.stop] if isinstance(self.stop, str) else self.stop or [],
-            (self.top_logprobs or 0) if self.logprobs else None,
+        max_tokens = self.max_completion_tokens or self.max_tokens or LONG_ANSWER_TOKENS
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
+        return ReplyTask(
+            turns=turns,
+            images=sources.read(urls),
+            max_tokens=min(max_tokens, MAX_TOKENS),
+            temperature=max(self.temperature, 1e-4) if self.temperature else 0,
+            top_p=1.0 if self.top_p is None else self.top_p,
+            seed=self.seed,
+            stops=stops or [],
+            top_logprobs=(self.top_logprobs or 0) if self.logprobs else None,
         )
 
-    def row(self, sources: ImageSources) -> dict[str, Any]:
+    def row(self, sources: ImageSources) -> Row:
         """For an ensemble: the last message is the question, about all images, and the earlier ones are its hint."""
         turns, urls = self._turns()
         *earlier, last = ("\n".join(part for part in parts if isinstance(part, str)) for _, parts in turns)
         row = question_in(last)
         context = [f"{role}: {text}" for (role, _), text in zip(turns, earlier, strict=False) if text]
         row["hint"] = "\n".join([*context, row["hint"]]).strip()
-        Question.from_row(row)
-        return row | {"images": sources.read(urls)}
+        return _with_images(row, urls, sources)
 
-    def _turns(self) -> tuple[list[tuple[str, list[str | int]]], list[str]]:
-        turns, urls = list[tuple[str, list[str | int]]](), list[str]()
+    def _turns(self) -> tuple[Turns, list[str]]:
+        """The turns, and the URLs of the images that they refer to by position."""
+        turns = []
+        urls: list[str] = []
         for message in self.messages:
             parts: list[str | int] = []
-            for part in [message.content] if isinstance(message.content, str) else message.content:
+            for part in message.parts():
                 if isinstance(part, ImagePart):
                     parts.append(len(urls))
                     urls.append(part.image_url.url)
                 else:
-                    parts.append(part if isinstance(part, str) else part.text)
-            turns.append(("system" if message.role == "developer" else message.role, parts))
+                    parts.append(part.text)
+            role = "system" if message.role == "developer" else message.role
+            turns.append((role, parts))
         if self.messages[-1].role != "user":
             raise ValueError("The last message must be the user's.")
         characters = sum(len(part) for _, parts in turns for part in parts if isinstance(part, str))

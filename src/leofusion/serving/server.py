@@ -5,11 +5,12 @@ import os
 import socket
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import uvicorn
 
-from ..inference.asking import load_pipeline
+from ..inference.asking import ModelSource, load_pipeline
+from ..pipelines.pipeline_v3fusion import PipelineSettings
 from .app import build_app
 from .guard import Guard
 from .image_sources import ImageSources
@@ -20,14 +21,42 @@ KEY_VARIABLE = "LEOFUSION_API_KEY"
 logger = logging.getLogger("leofusion")
 
 
-def serve(model: Any = None, port: int = 8000, **settings: Any) -> None:
-    """Answer over HTTP until interrupted. `settings` are those of `prepare_server`."""
+class ServerSettings(PipelineSettings, total=False):
+    """The keyword arguments of `serve`."""
+
+    host: str
+    public: bool
+    max_queue: int
+    max_request_mb: float
+    allow_urls: bool
+    allow_files: str | Path | None
+
+
+def serve(model: ModelSource = None, port: int = 8000, **settings: Unpack[ServerSettings]) -> None:
+    """Answer over HTTP. It returns nothing, and only once it is interrupted.
+
+    Clients must send the key that `LEOFUSION_API_KEY` holds, if it is set.
+
+    Args:
+        model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
+        port: 0 picks a free one.
+        host: The address to listen on; by default this machine alone.
+        public: Serve beyond this machine without a key.
+        max_queue: The most requests under way; any further one gets a 429.
+        max_request_mb: The largest request, with the images that it names.
+        allow_urls: Fetch images from http and https addresses: any that this machine can reach.
+        allow_files: A folder that requests may name images in.
+        settings: Those of `V3FusionPipeline`.
+
+    Example:
+        >>> serve("my-ensemble", port=8080, allow_files="photos")  # the web page is at http://127.0.0.1:8080
+    """
     server, listener = prepare_server(model, port, **settings)
     server.run([listener])
 
 
 def prepare_server(
-    model: Any = None,
+    model: ModelSource = None,
     port: int = 8000,
     *,
     host: str = "127.0.0.1",
@@ -36,27 +65,15 @@ def prepare_server(
     max_request_mb: float = 32,
     allow_urls: bool = False,
     allow_files: str | Path | None = None,
-    **settings: Any,
+    **settings: Unpack[PipelineSettings],
 ) -> tuple[uvicorn.Server, socket.socket]:
-    """A server that is ready to run, and its socket, which is bound but does not listen yet.
-
-    Clients must send the key that `LEOFUSION_API_KEY` holds, if it is set.
-
-    Args:
-        model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
-        public: Serve beyond this machine without a key.
-        max_queue: The most requests under way; any further one gets a 429.
-        max_request_mb: The largest request, with the images that it names.
-        allow_urls: Fetch images from http and https addresses: any that this machine can reach.
-        allow_files: A folder that requests may name images in.
-        settings: Those of `V3FusionPipeline`.
-    """
+    """From the arguments of `serve`, a server that is ready to run, and its socket: bound, but not listening yet."""
     if max_queue < 1 or not max_request_mb > 0 or not 0 <= port < 2**16:
         raise ValueError("max_queue and max_request_mb must be above 0, and the port below 65536.")
-    if (key := os.environ.get(KEY_VARIABLE)) is not None and not (key := key.strip()):
-        raise ValueError(f"{KEY_VARIABLE} is empty; give it a key, or unset it to serve without one.")
+    key = _api_key()
     limit = int(max_request_mb * 2**20)
-    sources, listener = ImageSources(limit, allow_urls, allow_files), _bind(host, port)
+    sources = ImageSources(limit, allow_urls, allow_files)
+    listener = _bind(host, port)
     address, port = listener.getsockname()[:2]
     is_local = ip_address(address).is_loopback
     try:
@@ -67,8 +84,19 @@ def prepare_server(
         listener.close()
         raise
     app = Guard(build_app(service, sources), key, limit, max_queue, local_names_only=is_local and not key)
-    logger.info(f"Serving at http://{f'[{host}]' if ':' in host else host}:{port}")
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30)), listener
+    url_host = f"[{host}]" if ":" in host else host
+    logger.info(f"Serving at http://{url_host}:{port}")
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30)
+    return uvicorn.Server(config), listener
+
+
+def _api_key() -> str | None:
+    if KEY_VARIABLE not in os.environ:
+        return None
+    key = os.environ[KEY_VARIABLE].strip()
+    if not key:
+        raise ValueError(f"{KEY_VARIABLE} is empty; give it a key, or unset it to serve without one.")
+    return key
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -1,43 +1,65 @@
 """What the server has its model do."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Sequence
+from typing import NotRequired, cast
 
+from ..configuration.configuration_v3fusion import Kind
 from ..pipelines.answer_position import probes
+from ..pipelines.member_vlm import VlmMember
 from ..pipelines.pipeline_v3fusion import V3FusionPipeline
+from ..pipelines.results import Result
 from ..processing.pictures import open_picture
+from ..processing.questions import Row
 from .batching import Job
-from .replies import write_replies
+
+
+class ExplainedResult(Result):
+    """With the team's members that were not consulted, and for a LEO each image's (rows, columns) of tiles."""
+
+    skipped: list[str]
+    tiles: NotRequired[list[tuple[int, int]]]
 
 
 class Service:
-    """Loads every member that can be asked, so that no request waits for one or finds it missing."""
+    """Loads every member that can be asked, so that no request waits for one or finds it missing.
+
+    Attributes:
+        chat_member: A lone model, which can hold a conversation. `None` for an ensemble, which answers questions.
+    """
 
     def __init__(self, vqa: V3FusionPipeline) -> None:
         self.vqa = vqa
-        list(vqa.answer_windows([]))  # refuses a budget that cannot be met
+        vqa.check_settings(vqa.defaults, has_choices=False)
         for slot in vqa.slots.values():
             slot.warm_up(probes())
-        alone = next(iter(vqa.slots.values())).member if len(vqa.slots) == 1 and not vqa.model.config.tasks else None
-        # A lone model can hold a conversation. An ensemble answers questions.
-        self.speaker: Any = alone if hasattr(alone, "runner") else None
+        self.chat_member = _lone_vlm(vqa)
 
-    def answer(self, jobs: Sequence[Job]) -> None:
-        """Each task is a row, and gets one event: its result or its error."""
-        for job, result in zip(jobs, chain.from_iterable(self.vqa.answer_windows(j.task for j in jobs)), strict=True):
-            job.send(result if isinstance(result, Exception) else result | self._explanation(job.task, result))
+    def answer(self, jobs: Sequence[Job[Row, ExplainedResult]]) -> None:
+        """Each job gets one event: its result or its error."""
+        results = self.vqa.answer_rows(job.task for job in jobs)
+        for job, result in zip(jobs, results, strict=True):
+            job.send(result if isinstance(result, Exception) else self._explained(job.task, result))
 
-    def converse(self, jobs: Sequence[Job]) -> None:
-        write_replies(self.speaker, jobs)
+    def _explained(self, row: Row, result: Result) -> ExplainedResult:
+        kind: Kind = "choice" if "probabilities" in result else "open"
+        consulted = {*result["members"], *result.get("failed", ())}
+        skipped = [name for name in self.vqa.tasks[kind].team if name not in consulted]
+        explained: ExplainedResult = {**result, "skipped": skipped}
+        if self.chat_member and self.chat_member.model.config.model_type == "leo":
+            explained["tiles"] = _tile_grids(self.chat_member, row, kind)
+        return explained
 
-    def _explanation(self, row: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
-        kind = "choice" if "probabilities" in result else "open"
-        asked = {*result["members"], *result.get("failed", ())}
-        explanation: dict[str, Any] = {"skipped": [name for name in self.vqa.tasks[kind].team if name not in asked]}
-        if self.speaker and self.speaker.model.config.model_type == "leo":
-            spec, images = self.speaker.config, self.speaker.prompts.processor.image_processor
-            limit = getattr(spec, f"{kind}_tiles") or images.max_tiles
-            sizes = [open_picture(image).size for image in row["images"]]
-            explanation["tiles"] = images.tile_grids([size[::-1] for size in sizes], limit, images.tile_budget)
-        return explanation
+
+def _lone_vlm(vqa: V3FusionPipeline) -> VlmMember | None:
+    if len(vqa.slots) != 1 or vqa.model.config.tasks:
+        return None
+    (slot,) = vqa.slots.values()
+    # Not `isinstance`: a checkpoint's copy of the class is another class.
+    return cast("VlmMember", slot.member) if hasattr(slot.member, "runner") else None
+
+
+def _tile_grids(leo: VlmMember, row: Row, kind: Kind) -> list[tuple[int, int]]:
+    image_processor = leo.prompts.processor.image_processor
+    max_tiles = leo.config.choice_tiles if kind == "choice" else leo.config.open_tiles
+    sizes = [(picture.height, picture.width) for picture in map(open_picture, row["images"])]
+    return image_processor.tile_grids(sizes, max_tiles or image_processor.max_tiles, image_processor.tile_budget)
