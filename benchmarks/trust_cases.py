@@ -20,7 +20,7 @@ MEMBERS = ("first", "second")
 SURENESS = 1.5
 NONE = "None of the above"
 FITTED_ROWS, NEW_ROWS = 700, 600
-DTYPE_NOISE = 0.15  # on each logit; see "Another dtype" in docs/benchmarks.md
+DTYPE_NOISE = 0.36  # on each logit; see "Another dtype" in docs/benchmarks.md
 
 
 @dataclass

@@ -154,6 +154,7 @@ class TaskConfig:
         general: Whether the heads know nothing of the task, and so also answer rows out of distribution.
         stale: Whether a member has changed since the calibration, which then holds for no row.
         metric: What an open answer was scored by.
+        never_verified: Hashes of the recurring questions and sets of options that have a class too rare to protect.
     """
 
     team: list[str]
@@ -169,6 +170,7 @@ class TaskConfig:
     general: bool = False
     stale: bool = False
     metric: str | None = None
+    never_verified: list[int] = field(default_factory=list)
 
     @classmethod
     def unfitted(cls, kind: Kind, team: list[str]) -> TaskConfig:

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain, pairwise
 
 import numpy as np
@@ -102,6 +102,16 @@ def _views(question: Question) -> list[set[str]]:
 def option_set(options: Sequence[str]) -> tuple[str, ...]:
     """The same in any order, case and spacing."""
     return tuple(sorted({" ".join(option.casefold().split()) for option in options} - {""}))
+
+
+def option_set_key(words: str, options: Sequence[str]) -> int:
+    """A hash of a set of options, as asked in these `words_of` a question; "" stands for any question."""
+    return text_key("|".join([words, *option_set(options)]))
+
+
+def asks_any(question: Question, option_set_keys: Collection[int]) -> bool:
+    words = " ".join(words_of(question.text))
+    return any(option_set_key(own, question.options) in option_set_keys for own in (words, ""))
 
 
 def words_of(text: str) -> list[str]:

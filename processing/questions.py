@@ -128,7 +128,7 @@ class Question:
 
 def _images_of(row: Row) -> tuple[ImageSource, ...]:
     """Either key may hold one image or several."""
-    images = row.get("images") if row.get("image") is None else row["image"]
+    images = cells(row).get("images" if row.get("image") is None else "image")
     if images is None:
         return ()
     return tuple(images) if isinstance(images, list | tuple) else (images,)

@@ -88,3 +88,16 @@ def test_a_tiny_class_that_members_cannot_see_does_not_hide_among_other_small_on
     answers = Confidences(np.full(34, 0.9), labels == "hidden", np.arange(34), np.ones(34, bool))
     classes = sorted(set(labels))
     assert class_floor(answers, labels, classes, 0) < 0.9 < seen_floor([(answers, labels)], classes, 0)
+
+
+def test_a_question_whose_class_is_too_rare_is_never_verified_and_leaves_the_others_be(tmp_path):
+    def daylight(count, seed):
+        rows = parts(count, count // 2, skill=4, seed=seed)
+        return [row | {"id": f"d{row['id']}", "question": "Is it daylight?"} for row in rows]
+
+    folder = fit(parts(300, 0, skill=4) + daylight(700, seed=0), tmp_path / "ensemble")
+    vqa = V3FusionPipeline(V3FusionModel.from_pretrained(folder))
+    assert all(result["score"] and not result["verified"] for result in vqa(parts(100, 0, skill=4, seed=1)))
+    assert np.mean([result["verified"] for result in vqa(daylight(100, seed=1))]) > 0.8
+    figures = vqa.model.config.manifest["choice"]["held_out"]
+    assert 0.5 < figures["coverage"]["value"] < 0.8 and "Never verified" in (folder / "README.md").read_text()

@@ -45,9 +45,9 @@ def expected_floor(tuning: Confidences, labels: NDArray, classes: Sequence[str],
     return max(floors)
 
 
-def too_rare(test: Confidences, labels: NDArray, classes: Sequence[str]) -> dict[str, int]:
+def too_rare(groups: NDArray, labels: NDArray, classes: Sequence[str]) -> dict[str, int]:
     """The classes that have too few groups for a test even together, with their groups."""
-    counts = {name: count_groups(test.groups[labels == name]) for name in classes}
+    counts = {name: count_groups(groups[labels == name]) for name in classes}
     small = {name: count for name, count in counts.items() if count < ENOUGH}
     return small if sum(small.values()) < ENOUGH else {}
 

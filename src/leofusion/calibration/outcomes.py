@@ -1,5 +1,6 @@
 """How labelled rows fare at each point where a cascade may stop."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 from ..configuration.configuration_v3fusion import Policy, TaskConfig
 from ..evaluation.metrics import RIGHT
 from ..modeling.modeling_v3fusion import V3FusionModel
+from ..modeling.novelty import asks_any
 from ..pipelines.cascade import UNVERIFIABLE, fuse
-from ..processing.questions import Row
+from ..processing.questions import Question, Row
 from ..records.record_set import RecordSet
 from .error_bound import Confidences
 from .out_of_fold import OutOfFold
@@ -75,6 +77,12 @@ class Outcomes:
                 outcomes.picks[size] = ranking.values.argmax(1).numpy()
                 outcomes.label_value[size] = (ranking.values * team.option_scores).amax(1).double().numpy()
         return outcomes
+
+    def bar_from_verifying(self, option_set_keys: Collection[int]) -> None:
+        """As `fuse` does, for the task's `never_verified`."""
+        is_barred = np.array([asks_any(Question.from_row(row), option_set_keys) for row in self.rows])
+        for confidence in self.verification_confidence.values():
+            confidence[is_barred] = UNVERIFIABLE
 
     def consulted(self, policy: Policy) -> NDArray:
         return consulted(self.confidence, policy.stops, self.in_distribution)

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from ..configuration.configuration_v3fusion import Policy, TaskConfig
 from ..data.splits import count_groups, one_per_group
 from ..evaluation.classes import Classes
+from ..modeling.novelty import option_set_key
 from ..pipelines.results import CONFIDENCE_MARGIN
 from .class_bound import ENOUGH, class_floor, expected_floor, seen_floor, too_rare
 from .error_bound import Confidences, fewest_groups, groups_needed, verified_threshold
@@ -51,9 +52,15 @@ def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, seed: int) -> 
     `tuning` sets the score and plans the tests. The bound and the answer sets rest on `test` alone.
     """
     classes = classes_of(tuning, test)
-    names = list(classes.names.values())
     tuning_labels = classes.labels(tuning.rows)
     test_labels = classes.labels(test.rows)
+    # A class that no test can protect bars its own question from being verified, and leaves the others be.
+    rare = too_rare(test.groups, test_labels, list(classes.names.values())) if task.max_error is not None else {}
+    names = [name for name in classes.names.values() if name not in rare]
+    task.never_verified = sorted(option_set_key(*barred) for barred in classes.tasks_with(rare))
+    if rare:
+        tuning.bar_from_verifying(task.never_verified)
+        test.bar_from_verifying(task.never_verified)
     for policy in task.policies:
         tuned = tuning.confidences(policy)
         tested = test.confidences(policy)
@@ -69,9 +76,14 @@ def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, seed: int) -> 
         return None
     tuned = tuning.confidences(task.policy())
     tested = test.confidences(task.policy())
+    if rare and tested.eligible.mean() < 0.5:
+        return _too_rare_message(rare)
     if verified_threshold(tuned, tested, task.max_error, seed) is None:
         return _too_few_groups(tuned, count_groups(test.groups), task.max_error)
-    return _unprotected_classes(too_rare(tested, test_labels, names))
+    return (
+        "Nothing is verified: over a fifth of some class might be verified as another. Label more rows of the rare "
+        "classes, or add members that tell them apart."
+    )
 
 
 def _answer_sets(test: Outcomes, policy: Policy, seed: int) -> dict[str, float]:
@@ -80,12 +92,7 @@ def _answer_sets(test: Outcomes, policy: Policy, seed: int) -> dict[str, float]:
     return conformal_floors(values[one_per_group(test.groups, seed)])
 
 
-def _unprotected_classes(rare: dict[str, int]) -> str:
-    if not rare:
-        return (
-            "Nothing is verified: over a fifth of some class might be verified as another. Label more rows of the "
-            "rare classes, or add members that tell them apart."
-        )
+def _too_rare_message(rare: dict[str, int]) -> str:
     counts = ", ".join(f"{name!r} has {count}" for name, count in rare.items())
     return (
         f"Nothing is verified: it takes {ENOUGH} held-out groups of a class to show that it is not verified as "

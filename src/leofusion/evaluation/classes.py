@@ -1,7 +1,7 @@
 """Where many questions offer the same options, those are classes, and each is to be looked at by itself."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,6 +82,11 @@ class Classes:
         """ "" where the row's options are no recurring set."""
         task = self._task_of(row)
         return self.names.get((task.question, _folded(option)), option) if task else ""
+
+    def tasks_with(self, names: Collection[str]) -> set[Task]:
+        """Those that have one of these classes."""
+        named = {key for key, name in self.names.items() if name in names}
+        return {task for task in self.tasks if any((task.question, option) in named for option in task.options)}
 
     def labels(self, rows: Sequence[Row]) -> NDArray[np.object_]:
         """`(rows,)` the right class."""

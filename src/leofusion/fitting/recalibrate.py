@@ -121,7 +121,7 @@ def _calibrate_on(ensemble: V3FusionModel, records: RecordSet, max_error: float,
     groups = count_groups(records.groups)
     if groups < MIN_GROUPS:
         raise ValueError(f"The new {kind} rows form {groups} groups; recalibrating needs at least {MIN_GROUPS}.")
-    task = replace(ensemble.config.task(kind), rule="error_bound", max_error=max_error, stale=False)
+    task = replace(ensemble.config.task(kind), rule="error_bound", max_error=max_error, stale=False, never_verified=[])
     is_tuning = split_off(records.groups, TUNING_SHARE, seed)
     tuning = records.take(is_tuning)
     test = records.take(~is_tuning)
