@@ -154,7 +154,8 @@ class TaskConfig:
         general: Whether the heads know nothing of the task, and so also answer rows out of distribution.
         stale: Whether a member has changed since the calibration, which then holds for no row.
         metric: What an open answer was scored by.
-        never_verified: Hashes of the recurring questions and sets of options that have a class too rare to protect.
+        protected: By a hash of a recurring question or set of options, whether each of its classes had labels enough
+            to be protected; if not, it is never verified. Empty where all had.
     """
 
     team: list[str]
@@ -170,7 +171,7 @@ class TaskConfig:
     general: bool = False
     stale: bool = False
     metric: str | None = None
-    never_verified: list[int] = field(default_factory=list)
+    protected: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
     def unfitted(cls, kind: Kind, team: list[str]) -> TaskConfig:

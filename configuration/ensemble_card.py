@@ -58,11 +58,8 @@ def summary_lines(config: V3FusionConfig, kind: Kind) -> list[str]:
         return [*lines, f"{verified}: their uncertainty is below Algorithm 1's threshold, which bounds no error rate."]
     promise = f"on data like them, at most {task.max_error:.1%} of verified answers are wrong, with 90% confidence"
     lines.append(figures["unverified"] or f"{verified}: {promise}.")
-    if task.never_verified and not figures["unverified"]:
-        count = len(task.never_verified)
-        lines.append(
-            f"Never verified, since a class has too few labels to protect: {count} of the recurring questions."
-        )
+    if task.protected and not figures["unverified"]:
+        lines.append("Some recurring questions are never verified, since a class has too few labels to be protected.")
     return lines
 
 

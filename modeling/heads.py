@@ -1,5 +1,6 @@
 """What every fusion head takes and gives, and how it is stored."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -126,6 +127,10 @@ class FittedModule(nn.Module):
         return {name: list(tensor.shape) for name, tensor in self.named_parameters()}
 
     def to_config(self) -> Json:
+        stored = {*self.setting_names, *(name.partition(".")[0] for name, _ in self.named_parameters())}
+        for name in self._argument_names():
+            if name not in stored and getattr(self, name) is not None:
+                raise TypeError(f"{type(self).__name__}.{name} would not be saved: use `frozen`, or `setting_names`.")
         settings = {name: getattr(self, name) for name in self.setting_names}
         return {**settings, "shapes": self.shapes()}
 
@@ -135,11 +140,17 @@ class FittedModule(nn.Module):
         arguments = {name: config[name] for name in cls.setting_names if name in config}
         layers: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         for stored_name, shape in config.get("shapes", {}).items():
-            layer, _, name = FORMAT_1_NAMES.get(stored_name, stored_name).rpartition(".")
+            is_current = stored_name in cls._argument_names()
+            full_name = stored_name if is_current else FORMAT_1_NAMES.get(stored_name, stored_name)
+            layer, _, name = full_name.rpartition(".")
             dtype = DTYPE_BY_SUFFIX.get(name.rpartition("_")[2], torch.float32)
             owner = layers[layer] if layer else arguments
             owner[name] = torch.zeros(shape, dtype=dtype)
         return cls(**arguments, **{name: linear_layer(**tensors) for name, tensors in layers.items()})
+
+    @classmethod
+    def _argument_names(cls) -> list[str]:
+        return [name for name in inspect.signature(cls).parameters if name not in ("args", "kwargs")]
 
 
 class Head(FittedModule):

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, pairwise
 
 import numpy as np
@@ -104,14 +104,17 @@ def option_set(options: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted({" ".join(option.casefold().split()) for option in options} - {""}))
 
 
-def option_set_key(words: str, options: Sequence[str]) -> int:
-    """A hash of a set of options, as asked in these `words_of` a question; "" stands for any question."""
-    return text_key("|".join([words, *option_set(options)]))
+def option_set_key(words: str, options: Sequence[str]) -> str:
+    """A hash of a set of options, as asked in these `words_of` a question; "" stands for any other question."""
+    without_punctuation = [" ".join(WORD.findall(option)) or option for option in options]
+    return f"{text_key('|'.join([words, *option_set(without_punctuation)])):x}"
 
 
-def asks_any(question: Question, option_set_keys: Collection[int]) -> bool:
-    words = " ".join(words_of(question.text))
-    return any(option_set_key(own, question.options) in option_set_keys for own in (words, ""))
+def classes_are_protected(question: Question, protected: Mapping[str, bool]) -> bool:
+    """`protected` is as in `TaskConfig`. The entry for its own words counts before that for any question."""
+    own = option_set_key(" ".join(words_of(question.text)), question.options)
+    any_question = option_set_key("", question.options)
+    return protected.get(own, protected.get(any_question, True))
 
 
 def words_of(text: str) -> list[str]:

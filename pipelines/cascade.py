@@ -11,7 +11,7 @@ import torch
 from ..configuration.configuration_v3fusion import UNFITTED_HEADS, Kind, Policy, TaskConfig
 from ..modeling.heads import Ranking, TeamOutputs, responses_of
 from ..modeling.modeling_v3fusion import HEAD_TYPES, V3FusionModel
-from ..modeling.novelty import asks_any
+from ..modeling.novelty import classes_are_protected
 from ..processing.candidates import answers_to_rate
 from ..processing.member_outputs import MemberOutput
 from ..processing.questions import Question, RowError
@@ -62,8 +62,8 @@ def fuse(
         ranking.restrict(in_distribution)
     in_distribution &= ranking.supported
     is_verifiable = in_distribution & ranking.agrees_with_mean
-    if task.never_verified:
-        is_verifiable &= ~torch.tensor([asks_any(question, task.never_verified) for question in questions])
+    if task.protected:
+        is_verifiable &= torch.tensor([classes_are_protected(question, task.protected) for question in questions])
     return Fusion(ranking, in_distribution, ranking.confidence_without_prior.masked_fill(~is_verifiable, UNVERIFIABLE))
 
 

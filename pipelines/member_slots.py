@@ -72,6 +72,10 @@ class MemberSlot:
         reported = self._member.dialect.reported_model
         return bool(reported and self.config.reported_as) and reported != self.config.reported_as
 
+    def reported_model(self) -> str | None:
+        """The model that its endpoint says it runs; `None` without one, or if it cannot be asked."""
+        return self.member.reported_model() if self.endpoint and isinstance(self.member, EndpointMember) else None
+
     @property
     def place(self) -> str:
         """Members in one place take turns. An object of the caller's may name its own, as `device`."""

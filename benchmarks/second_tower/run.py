@@ -81,12 +81,12 @@ def test(data: Path, work: Path, trials: list[str]) -> None:
     losses = tune(data, work, trials)
     best = {model: min((t for t in losses if t.startswith(model)), key=losses.get) for model in MODELS}
     folders = {"untrained": composed(work, "base")} | {model: work / trial for model, trial in best.items()}
-    credits = {model: measured(folder, Scored.credits, data, "test") for model, folder in folders.items()}
+    row_scores = {model: measured(folder, Scored.row_scores, data, "test") for model, folder in folders.items()}
     for name in SETS:
         groups = group_rows(split(data, name, "test"))
-        figures = {model: share(values[name], groups) for model, values in credits.items()}
+        figures = {model: share(values[name], groups) for model, values in row_scores.items()}
         for better, rival in [("base", "untrained"), *((model, "base") for model in MODELS if model != "base")]:
-            figures[f"{better} less {rival}"] = paired_gain(credits[better][name], credits[rival][name], groups)
+            figures[f"{better} less {rival}"] = paired_gain(row_scores[better][name], row_scores[rival][name], groups)
         print(f"{name}: {len(groups)} rows")
         for label, figure in figures.items():
             print("  {}: {:.1f} ({:.1f} to {:.1f})".format(label, *(100 * figure[k] for k in ("value", "low", "high"))))

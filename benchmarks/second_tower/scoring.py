@@ -36,7 +36,7 @@ class Scored:
         return losses
 
     @torch.no_grad()
-    def credits(self, rows: list[dict]) -> list[float]:
+    def row_scores(self, rows: list[dict]) -> list[float]:
         """Accuracy on multiple choice, and ChartQA's relaxed accuracy on open questions."""
         questions, encoded = [Question.from_row(row) for row in rows], ImageCache(budget=2**32)
         for row, question in zip(rows, questions, strict=True):

@@ -4,7 +4,7 @@ from scipy import stats
 from sklearn.metrics import confusion_matrix, recall_score
 
 from benchmarks.trust_cases import inspections
-from leofusion import V3FusionModel, V3FusionPipeline, evaluate, fit
+from leofusion import V3FusionModel, V3FusionPipeline, evaluate, fit, recalibrate
 from leofusion.calibration.class_bound import class_floor, seen_floor
 from leofusion.calibration.error_bound import Confidences
 from leofusion.evaluation.classes import Classes
@@ -100,4 +100,32 @@ def test_a_question_whose_class_is_too_rare_is_never_verified_and_leaves_the_oth
     assert all(result["score"] and not result["verified"] for result in vqa(parts(100, 0, skill=4, seed=1)))
     assert np.mean([result["verified"] for result in vqa(daylight(100, seed=1))]) > 0.8
     figures = vqa.model.config.manifest["choice"]["held_out"]
-    assert 0.5 < figures["coverage"]["value"] < 0.8 and "Never verified" in (folder / "README.md").read_text()
+    assert 0.5 < figures["coverage"]["value"] < 0.8 and "never verified" in (folder / "README.md").read_text()
+
+
+def test_the_bar_on_a_rare_class_holds_for_rewordings_and_through_recalibrating(tmp_path):
+    def varied(count, seed):
+        skills = {"first": 3.5, "second": 3.5}
+        rows = choice_rows(count, seed, options=2, skills=skills)
+        random = np.random.default_rng(seed)
+        for row in rows:
+            words = ["".join(random.choice(list("abcdefghij"), 8)) for _ in range(5)]
+            row |= {"question": " ".join(words[:3]), "choices": words[3:]}
+        return rows
+
+    def verified(folder, **changes):
+        vqa = V3FusionPipeline(V3FusionModel.from_pretrained(folder))
+        return np.mean([result["verified"] for result in vqa([row | changes for row in parts(50, 0, 4, seed=1)])])
+
+    folder = fit(parts(300, 0, skill=4) + varied(700, 0), tmp_path / "ensemble")
+    assert verified(folder, choices=["fine", "broken"]) > 0.5, "the wording test alone lets other rows through"
+    assert verified(folder, question="Is the part good?") == verified(folder, choices=["Good.", "Defect."]) == 0
+    assert verified(recalibrate(folder, varied(600, 1), tmp_path / "without")) == 0
+    labelled = [row | {"hint": "new"} for row in parts(600, 200, skill=4, seed=2)]
+    assert verified(recalibrate(folder, labelled, tmp_path / "with")) > 0.5
+
+
+def test_one_stray_wording_leaves_the_questions_whose_classes_are_protected_be():
+    stray = parts(1, 0, skill=4)[0] | {"id": "stray", "question": "Is this part OK?"}
+    vqa = V3FusionPipeline(fitted([*parts(600, 300, skill=4), stray]))
+    assert np.mean([result["verified"] for result in vqa(parts(100, 50, skill=4, seed=1))]) > 0.8

@@ -15,7 +15,7 @@ from leofusion.inference.asking import load_pipeline
 from leofusion.modeling.text_hashes import text_key
 from tests.support.synthetic_records import fitted, open_ensemble, open_rows, record_set_of
 
-UNFAMILIAR = ("A new question, on which members guess", "Weaker members are bound", "New options")
+OUT_OF_DISTRIBUTION = ("A new question, on which members guess", "Weaker members are bound", "New options")
 RANDOM = np.random.default_rng(0)
 ROWS = quiz(RANDOM, 300)
 
@@ -39,7 +39,7 @@ def test_the_bound_holds_in_simulation(scenario):
             by_case[finding.case].append(finding)
     for case, findings in by_case.items():
         assert sum(finding.risk > finding.limit for finding in findings) <= 1, case
-        assert (np.mean([finding.coverage for finding in findings]) > 0.1) == (case not in UNFAMILIAR), case
+        assert (np.mean([finding.coverage for finding in findings]) > 0.1) == (case not in OUT_OF_DISTRIBUTION), case
 
 
 def test_members_who_are_sure_of_an_option_that_was_never_right_are_believed():

@@ -1,6 +1,6 @@
 """How labelled rows fare at each point where a cascade may stop."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..configuration.configuration_v3fusion import Policy, TaskConfig
 from ..evaluation.metrics import RIGHT
 from ..modeling.modeling_v3fusion import V3FusionModel
-from ..modeling.novelty import asks_any
+from ..modeling.novelty import classes_are_protected
 from ..pipelines.cascade import UNVERIFIABLE, fuse
 from ..processing.questions import Question, Row
 from ..records.record_set import RecordSet
@@ -78,11 +78,11 @@ class Outcomes:
                 outcomes.label_value[size] = (ranking.values * team.option_scores).amax(1).double().numpy()
         return outcomes
 
-    def bar_from_verifying(self, option_set_keys: Collection[int]) -> None:
-        """As `fuse` does, for the task's `never_verified`."""
-        is_barred = np.array([asks_any(Question.from_row(row), option_set_keys) for row in self.rows])
+    def bar_unprotected(self, protected: Mapping[str, bool]) -> None:
+        """As `fuse` does once the task has this `protected`."""
+        is_protected = np.array([classes_are_protected(Question.from_row(row), protected) for row in self.rows])
         for confidence in self.verification_confidence.values():
-            confidence[is_barred] = UNVERIFIABLE
+            confidence[~is_protected] = UNVERIFIABLE
 
     def consulted(self, policy: Policy) -> NDArray:
         return consulted(self.confidence, policy.stops, self.in_distribution)

@@ -57,10 +57,10 @@ def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, seed: int) -> 
     # A class that no test can protect bars its own question from being verified, and leaves the others be.
     rare = too_rare(test.groups, test_labels, list(classes.names.values())) if task.max_error is not None else {}
     names = [name for name in classes.names.values() if name not in rare]
-    task.never_verified = sorted(option_set_key(*barred) for barred in classes.tasks_with(rare))
-    if rare:
-        tuning.bar_from_verifying(task.never_verified)
-        test.bar_from_verifying(task.never_verified)
+    task.protected = _protected(task.protected, classes, rare)
+    if task.protected:
+        tuning.bar_unprotected(task.protected)
+        test.bar_unprotected(task.protected)
     for policy in task.policies:
         tuned = tuning.confidences(policy)
         tested = test.confidences(policy)
@@ -84,6 +84,16 @@ def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, seed: int) -> 
         "Nothing is verified: over a fifth of some class might be verified as another. Label more rows of the rare "
         "classes, or add members that tell them apart."
     )
+
+
+def _protected(earlier: dict[str, bool], classes: Classes, rare: dict[str, int]) -> dict[str, bool]:
+    """What an earlier calibration found stands for the questions that these rows do not ask."""
+    found: dict[str, bool] = {}
+    for task, is_protected in sorted(classes.protection(rare).items()):
+        key = option_set_key(task.question, task.options)
+        found[key] = is_protected and found.get(key, True)
+    protected = earlier | found
+    return {} if all(protected.values()) else protected
 
 
 def _answer_sets(test: Outcomes, policy: Policy, seed: int) -> dict[str, float]:

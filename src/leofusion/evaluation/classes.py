@@ -83,10 +83,19 @@ class Classes:
         task = self._task_of(row)
         return self.names.get((task.question, _folded(option)), option) if task else ""
 
-    def tasks_with(self, names: Collection[str]) -> set[Task]:
-        """Those that have one of these classes."""
-        named = {key for key, name in self.names.items() if name in names}
-        return {task for task in self.tasks if any((task.question, option) in named for option in task.options)}
+    def protection(self, rare: Collection[str]) -> dict[Task, bool]:
+        """Whether each task is free of these classes. One without labelled rows is left out."""
+        protection = {}
+        for task in self.tasks:
+            names = [
+                self.names[task.question, option] for option in task.options if (task.question, option) in self.names
+            ]
+            if names:
+                protection[task] = not any(name in rare for name in names)
+        # Where no other question shows a set of options to be safe, a rewording of a barred one is barred too.
+        for task in [task for task, is_protected in protection.items() if not is_protected]:
+            protection.setdefault(Task("", task.options), False)
+        return protection
 
     def labels(self, rows: Sequence[Row]) -> NDArray[np.object_]:
         """`(rows,)` the right class."""

@@ -121,14 +121,15 @@ def _calibrate_on(ensemble: V3FusionModel, records: RecordSet, max_error: float,
     groups = count_groups(records.groups)
     if groups < MIN_GROUPS:
         raise ValueError(f"The new {kind} rows form {groups} groups; recalibrating needs at least {MIN_GROUPS}.")
-    task = replace(ensemble.config.task(kind), rule="error_bound", max_error=max_error, stale=False, never_verified=[])
+    task = replace(ensemble.config.task(kind), rule="error_bound", max_error=max_error, stale=False)
     is_tuning = split_off(records.groups, TUNING_SHARE, seed)
     tuning = records.take(is_tuning)
     test = records.take(~is_tuning)
     with seeded(seed):
         fit_novelty(ensemble, task, tuning, seed)
-    outcomes = Outcomes.of_model(ensemble, task, test)
-    unverified = calibrate(task, Outcomes.of_model(ensemble, task, tuning), outcomes, seed)
+    unbarred = replace(task, protected={})  # the new rows may show that a question can be verified after all
+    outcomes = Outcomes.of_model(ensemble, unbarred, test)
+    unverified = calibrate(task, Outcomes.of_model(ensemble, unbarred, tuning), outcomes, seed)
     best = records.names[int(tuning.member_scores.mean(0).argmax())]
     manifest = ensemble.config.manifest[kind]
     manifest["held_out"] = held_out_figures(task, test, outcomes, best, unverified)

@@ -52,7 +52,7 @@ def answer_rows(
     recorded = _record(vqa, kind, rows, folder, run) if needs_recording else rows
     numbers = [number for number in rows.labels if number not in run.failures]
     upcoming = iter(numbers)
-    questions = (vqa.preprocess({**row, "images": []}) for row in recorded)
+    questions = (V3FusionPipeline.preprocess({**row, "images": []}) for row in recorded)
     answers = {}
     with progress("score", len(numbers)) as bar:
         for window in windows(questions, is_replayed=lambda _: True, live_rows=1):

@@ -13,7 +13,6 @@ from typing import TypedDict
 from ..configuration.configuration_v3fusion import Json, MemberConfig
 from ..data.image_marks import digests_of
 from ..data.row_fingerprints import row_fingerprint
-from ..pipelines.member_endpoint import EndpointMember
 from ..pipelines.member_fingerprints import weights_digest
 from ..pipelines.member_slots import MemberSlot
 from ..pipelines.members import best_dtype
@@ -88,8 +87,8 @@ def keep_begun_defaults(slots: Mapping[str, MemberSlot], records: Path) -> None:
 
 def what_runs(slot: MemberSlot) -> dict[str, str]:
     """What a member's outputs depend on that is no setting of its own, as far as that can be found out."""
-    if slot.endpoint and isinstance(slot.member, EndpointMember):
-        model = slot.member.reported_model()
+    if slot.endpoint:
+        model = slot.reported_model()
         return {"reported_as": model} if model else {}
     if slot.config.model is None:
         return {}
