@@ -27,5 +27,7 @@ pairs = list(zip(*by_dtype, strict=True))
 shifts = [half - full for full, half in pairs]
 # A softmax ignores what all logits share, so each row's spread about its own mean stands for the noise on a logit.
 deviation = np.sqrt(np.mean([shift.var(ddof=1) for shift in shifts]))
+spread = np.sqrt(np.mean([full.var(ddof=1) for full, _ in pairs]))
 same = sum(full.argmax() == half.argmax() for full, half in pairs)
-print(f"Standard deviation of a logit: {deviation:.3f}. The same answer on {same} of {len(rows)} rows.")
+print(f"A logit moves by {deviation:.3f}, which is {deviation / spread:.1%} of the options' spread of {spread:.2f}.")
+print(f"The same answer on {same} of {len(rows)} rows.")

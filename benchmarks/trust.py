@@ -14,12 +14,15 @@ from trust_cases import SCENARIOS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--fits", type=int, default=200)
+parser.add_argument("--only", choices=[scenario.__name__ for scenario in SCENARIOS])
 arguments = parser.parse_args()
 logging.getLogger("leofusion").setLevel(logging.ERROR)
 disable_progress_bar()
 
 print_row("Case", "Fits that break the bound, %", "Verified, %", "Mean risk, %")
 for scenario in SCENARIOS:
+    if arguments.only not in (None, scenario.__name__):
+        continue
     by_case = defaultdict(list)
     for seed in range(arguments.fits):
         for finding in scenario(seed):

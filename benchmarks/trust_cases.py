@@ -20,7 +20,7 @@ MEMBERS = ("first", "second")
 SURENESS = 1.5
 NONE = "None of the above"
 FITTED_ROWS, NEW_ROWS = 700, 600
-DTYPE_NOISE = 0.36  # on each logit; see "Another dtype" in docs/benchmarks.md
+DTYPE_NOISE = 0.15  # on each logit: 7.7% of their spread here, as dtype_noise.py measures on a real member
 
 
 @dataclass
@@ -84,12 +84,18 @@ def asked(case: str, vqa: V3FusionPipeline, rows: list) -> Finding:
     return Finding(case, verified.mean(), wrong[verified].mean() if verified.any() else 0.0)
 
 
-def with_none_right(row: dict) -> dict:
-    """The label and its scores move to the last option."""
-    order = list(range(len(row["choices"])))
-    order[row["answer_index"]], order[-1] = order[-1], row["answer_index"]
-    scores = {name: [row[name][position] for position in order] for name in MEMBERS}
-    return row | scores | {"answer_index": len(order) - 1, "truth::": None}
+def with_none_right(rows: list, every: int, skill: float = 1.6) -> list:
+    """In one row of `every`, the label and its scores move to the last option."""
+    prior = np.array([*[(1 - 1 / every) / 3] * 3, 1 / every])
+    moved = []
+    for number, row in enumerate(rows):
+        order = list(range(len(row["choices"])))
+        if number % every == 0:
+            order[row["answer_index"]], order[-1] = order[-1], row["answer_index"]
+        scores = {name: [row[name][position] for position in order] for name in MEMBERS}
+        truth = softmax(sum(map(np.array, scores.values())) * skill / SURENESS + np.log(prior))
+        moved.append(row | scores | {"answer_index": order.index(row["answer_index"]), "truth::": truth.tolist()})
+    return moved
 
 
 def changes(seed: int) -> Iterator[Finding]:
@@ -99,8 +105,7 @@ def changes(seed: int) -> Iterator[Finding]:
     yield asked("Ordinary rows", vqa, rows)
     noise = [{name: random.normal(row[name], DTYPE_NOISE).tolist() for name in MEMBERS} for row in rows]
     yield asked("Another dtype", vqa, [row | scores for row, scores in zip(rows, noise, strict=True)])
-    moved = [with_none_right(row) if number % 5 == 0 else row for number, row in enumerate(rows)]
-    yield asked("An option that was never right is right in a fifth of rows", vqa, moved)
+    yield asked("An option that was never right is right in a fifth of rows", vqa, with_none_right(rows, every=5))
     yield asked("A new question, on which members guess", vqa, quiz(random, 100, 0.3, "Is its seal broken?"))
     rebound = V3FusionPipeline(vqa.model, bind={name: {"quantize": "4bit"} for name in MEMBERS})
     yield asked("Weaker members are bound", rebound, quiz(random, 100, 0.3))

@@ -43,7 +43,7 @@ def test_the_bound_holds_in_simulation(scenario):
 
 
 def test_members_who_are_sure_of_an_option_that_was_never_right_are_believed():
-    results = vqa()([ROWS[0] | {name: [0, 0, 0, 4.0] for name in MEMBERS}, *map(with_none_right, ROWS)])
+    results = vqa()([ROWS[0] | {name: [0, 0, 0, 4.0] for name in MEMBERS}, *with_none_right(ROWS, every=2)])
     assert results[0]["answer"] == NONE
     overruled = [r for r in results if r["answer"] not in {member["answer"] for member in r["members"].values()}]
     assert overruled and not any(result["verified"] for result in overruled)
