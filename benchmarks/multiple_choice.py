@@ -29,7 +29,9 @@ def by_fold(pool: RecordSet) -> Iterator[dict[str, np.ndarray]]:
 
 
 def calibration_error(confidence: np.ndarray, scores: np.ndarray) -> float:
-    """Expected calibration error over ten equally full bins."""
+    """Expected calibration error over ten equally full bins, of the rows that have a `score`."""
+    scores = scores[confidence > 0]
+    confidence = confidence[confidence > 0]
     return float(
         np.mean([abs((confidence - scores)[rows].mean()) for rows in np.array_split(confidence.argsort(), 10)])
     )

@@ -46,7 +46,7 @@ def answered(vqa: V3FusionPipeline, pool: RecordSet, **settings: Any) -> dict[st
         scores = pool.score_answers([result["answer"] for result in results])
     return {
         "scores": scores,
-        "score": np.array([result["score"] or 0.0 for result in results]),
+        "score": np.array([result["score"] or 0.0 for result in results]),  # 0 where it gives none
         "verified": np.array([result["verified"] for result in results]),
         "consulted": np.array([len(result["members"]) for result in results]),
     }
