@@ -41,7 +41,10 @@ def answered(vqa: V3FusionPipeline, pool: RecordSet, **settings: Any) -> dict[st
     """By row, through the pipeline that users call."""
     results = vqa([question.row for question in pool.questions], **settings)
     if pool.kind == "choice":
-        scores = pool.option_scores[range(len(pool)), [result["answer_index"] for result in results]].double().numpy()
+        picks = [result["answer_index"] for result in results]
+        scores = np.array(
+            [0.0 if pick is None else float(pool.option_scores[row, pick]) for row, pick in enumerate(picks)]
+        )
     else:
         scores = pool.score_answers([result["answer"] for result in results])
     return {
