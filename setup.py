@@ -39,7 +39,7 @@ setup(
         "openpyxl>=3.1",
         "peft>=0.22",
         "pillow>=13.1",
-        "protobuf>=7.37",
+        "protobuf>=6",  # lmms-eval needs a wandb that stops there
         "pygad>=3.9",
         "pyyaml>=6.0",
         "rapidfuzz>=4.1",
@@ -65,6 +65,6 @@ setup(
             "transformers[serving]",
             *SERVE,
         ],
-        "dev": ["build>=1.6", "import-linter>=2.18", "mypy>=2.5", "psutil>=7.2", "ruff>=0.17"],
+        "dev": ["build>=1.6", "import-linter>=2.18", "mypy>=2.5", "psutil>=7.2", "pytest-xdist>=3.9", "ruff>=0.17"],
     },
 )
