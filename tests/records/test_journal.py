@@ -66,3 +66,15 @@ def test_a_refusal_names_its_cause_and_changes_nothing(path, arguments, change, 
 def test_two_runs_cannot_share_one(path):
     with opened(path), pytest.raises(ValueError, match="Another run is writing"):
         opened(path)
+
+
+def test_a_row_that_replaces_a_torn_line_is_read_as_it_was_written(tmp_path):
+    path = tmp_path / "journal"
+    with closing(Journal(path, {}, ["a", "b"], "")) as journal:
+        journal.add({0: {"text": "first"}})
+    with path.open("ab") as file:
+        file.write(b'{"row": 1, "fingerprint": "b", "value": {"text": "lost and never fini')
+    with closing(Journal(path, {}, ["a", "b"], "")) as journal:
+        assert journal.get(0) == {"text": "first"}
+        journal.add({1: {"text": "second"}})
+        assert journal.get(1) == {"text": "second"}

@@ -130,6 +130,7 @@ class Journal[T]:
         if not self._is_begun:
             self._is_begun = True
             self._file.truncate(self._end)
+            self._reader.seek(0, os.SEEK_END)  # empties its buffer, which may hold what was just cut off
             self._write([] if self._end else [{"format_version": FORMAT_VERSION, "settings": self.settings}])
         lines = [json.dumps(entry).encode() + b"\n" for entry in entries]
         write_whole(self._file, b"".join(lines))
