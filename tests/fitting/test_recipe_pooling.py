@@ -29,3 +29,9 @@ def test_a_member_that_was_recorded_on_one_kind_of_question_leaves_the_other_kin
     model = fitted(choice_rows(60) + open_rows(60), ["ace", "bee", "terse"], recipe="pooling")
     assert sorted(model.config.task("choice").team) == ["ace", "bee"]
     assert model.config.task("open").team == ["terse"] and model.config.fitted_rows == 120
+
+
+def test_a_member_that_proves_useless_still_breaks_the_tie():
+    rows = choice_rows(60, skills={"contrary": -1.0})
+    results = V3FusionPipeline(fitted(rows, recipe="pooling"))(rows)
+    assert [result["answer_index"] for result in results] == [np.argmax(row["contrary"]) for row in rows]

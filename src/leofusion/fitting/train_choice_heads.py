@@ -22,6 +22,7 @@ STACK_PRIOR = 5.0
 GATE_PRIOR = 15.0
 TEXT_PRIOR = 1.0
 
+TIE_BREAKER = 1e-3  # the weight of members that all prove useless, so that the first option does not always win
 WORD_AXES = 12
 IMAGE_AXES = 6
 RESIDUAL_UNITS = 16
@@ -142,6 +143,8 @@ def fit_symmetric(examples: Examples, form: Literal["pool", "stack", "gated"], d
     while form == "pool" and weights.min() < 0:  # pooling never counts a member against itself
         inputs[..., weights.argmin()] = 0
         weights = conditional_logit(inputs, examples, precision).weights
+    if form == "pool" and not weights.any():
+        weights += TIE_BREAKER
     head.weights = frozen(weights[:width].clone())
     if form != "pool":
         head.text_bias = frozen(weights[width:].clone())
