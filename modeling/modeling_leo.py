@@ -12,9 +12,10 @@ from transformers.utils.deprecation import deprecate_kwarg
 
 from ..configuration.configuration_leo import LeoConfig
 from ..configuration.remote_code import SelfContained, installed_acceleration
+from ..processing.tile_budget import visual_tokens
 from .model_card_leo import write_model_card
 from .projectors import ChannelProjector, build_projector
-from .token_fusion import FUSE, fill_placeholders, visual_tokens
+from .token_fusion import FUSE, fill_placeholders
 from .towers import encode_with
 
 

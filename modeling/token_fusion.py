@@ -32,9 +32,3 @@ def fill_placeholders(embeddings: torch.Tensor, is_placeholder: torch.Tensor, to
             "output whole, and check that its image_seq_length equals the model's config.tokens_per_tile."
         )
     return embeddings.masked_scatter(is_placeholder[..., None].to(embeddings.device), tokens.to(embeddings))
-
-
-def visual_tokens(encoded: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
-    """[n, d] from a model's `pooler_output`, which holds its images or tiles in a tensor or in a list."""
-    parts = [encoded] if torch.is_tensor(encoded) else encoded
-    return torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])

@@ -104,12 +104,13 @@ class ImageCache[T: Tensors]:
         return self._entries[key]
 
     def put(self, key: Hashable, features: T) -> None:
-        if _bytes(features) > self.budget:
+        size = _bytes(features)
+        if size > self.budget:
             return
         if key in self._entries:
             self._size -= _bytes(self._entries.pop(key))
         self._entries[key] = features
-        self._size += _bytes(features)
+        self._size += size
         while self._size > self.budget:
             _, oldest = self._entries.popitem(last=False)
             self._size -= _bytes(oldest)

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature, LogitsProcessor, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
+from ..processing.tile_budget import visual_tokens
 from .members import ImageCache
 from .prompt_encoder import ModelInputs, Prompt
 
@@ -218,8 +219,7 @@ class ForcedTokens(LogitsProcessor):
 
 def mean_token(images: EncodedImages) -> torch.Tensor:
     """The visual embedding: `(width,)`."""
-    tokens = [part.reshape(-1, part.shape[-1]) for part in images["pooler_output"]]
-    return torch.cat(tokens).float().mean(0).cpu()
+    return visual_tokens(images["pooler_output"]).float().mean(0).cpu()
 
 
 def _joined(parts: Sequence[PerImage]) -> PerImage:

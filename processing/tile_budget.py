@@ -1,9 +1,10 @@
-"""How many tiles a member's image processor is to cut, said through whichever setting it has for that."""
+"""How many tiles a member's image processor is to cut, in whichever setting it has; and the tiles' tokens."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from PIL import Image
 from transformers import BaseImageProcessor, PreTrainedConfig
 from transformers.image_processing_utils import select_best_resolution
@@ -134,3 +135,9 @@ def shrunk(picture: Image.Image, max_tiles: int | None) -> Image.Image:
 
 def _scaled(picture: Image.Image, scale: float) -> Image.Image:
     return picture.resize([max(1, round(side * scale)) for side in picture.size]) if scale < 1 else picture
+
+
+def visual_tokens(encoded: torch.Tensor | Sequence[torch.Tensor]) -> torch.Tensor:
+    """[n, d] from a model's `pooler_output`, which holds its images or tiles in a tensor or in a list."""
+    parts = [encoded] if torch.is_tensor(encoded) else encoded
+    return torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])

@@ -9,10 +9,11 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
-from ..modeling.token_fusion import fill_placeholders, visual_tokens
+from ..modeling.token_fusion import fill_placeholders
 from ..pipelines.members import ImageCache, Runtime
 from ..pipelines.prompt_encoder import ModelInputs, Prompt
 from ..pipelines.runner_generate import Continuations, Embedding, EncodedImages, FirstToken, Response, mean_token
+from ..processing.tile_budget import visual_tokens
 from .packed_linear import pack_linear_layers
 from .runner_batching import BatchingRunner
 from .token_runs import PASS_TOKENS, RunReader, TokenRun

@@ -30,7 +30,7 @@ class Outcomes:
         uncertainty: `(rows,)` of the whole team.
     """
 
-    rows: list[Row]
+    questions: list[Question]
     groups: NDArray
     confidence: BySize = field(default_factory=dict)
     scores: BySize = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Outcomes:
         """What the heads' priors and the novelty tests take away is read off the final model, which saw these rows."""
         records = development.take(predictions.rows)
         ceilings = cls.of_model(model, task, records).verification_confidence if records.kind == "choice" else {}
-        outcomes = cls(records.rows, records.groups)
+        outcomes = cls(records.questions, records.groups)
         for size, values in predictions.values.items():
             confidence = values.amax(1).double().numpy()
             outcomes.confidence[size] = confidence
@@ -60,7 +60,7 @@ class Outcomes:
     def of_model(cls, model: V3FusionModel, task: TaskConfig, records: RecordSet) -> Outcomes:
         """Through the code that answers users."""
         team = records.take(names=task.team)
-        outcomes = cls(records.rows, records.groups)
+        outcomes = cls(records.questions, records.groups)
         sizes = {size for policy in task.policies for size, stop in enumerate(policy.stops, 1) if stop is not None}
         for size in sorted({*sizes, len(task.team)}):
             fusion = fuse(model, records.kind, task, team.questions, team.outputs[:size])
@@ -78,9 +78,13 @@ class Outcomes:
                 outcomes.label_value[size] = (ranking.values * team.option_scores).amax(1).double().numpy()
         return outcomes
 
+    @property
+    def rows(self) -> list[Row]:
+        return [question.row for question in self.questions]
+
     def bar_unprotected(self, protected: Mapping[str, bool]) -> None:
         """As `fuse` does once the task has this `protected`."""
-        is_protected = np.array([classes_are_protected(Question.from_row(row), protected) for row in self.rows])
+        is_protected = np.array([classes_are_protected(question, protected) for question in self.questions])
         for confidence in self.verification_confidence.values():
             confidence[~is_protected] = UNVERIFIABLE
 

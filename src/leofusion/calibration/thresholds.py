@@ -46,12 +46,11 @@ def classes_of(tuning: Outcomes, test: Outcomes) -> Classes:
     return Classes.of(tuning.rows + test.rows, np.concatenate([tuning.groups, test.groups]))
 
 
-def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, seed: int) -> str | None:
+def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, classes: Classes, seed: int) -> str | None:
     """Set every policy's calibration in place. Returns why nothing is verified by default, if so.
 
     `tuning` sets the score and plans the tests. The bound and the answer sets rest on `test` alone.
     """
-    classes = classes_of(tuning, test)
     tuning_labels = classes.labels(tuning.rows)
     test_labels = classes.labels(test.rows)
     # A class that no test can protect bars its own question from being verified, and leaves the others be.

@@ -16,7 +16,7 @@ from ..configuration.configuration_v3fusion import Kind, MemberConfig, TaskConfi
 from ..configuration.ensemble_card import TITLES
 from ..configuration.manifest import MemberFigures, TaskManifest
 from ..data.splits import MIN_GROUPS, count_groups, held_out
-from ..modeling.heads import Head, embeddings_of
+from ..modeling.heads import Head
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..records.fitted_rows import remember
 from ..records.record_set import RecordSet
@@ -86,7 +86,8 @@ def _fit_task(model: V3FusionModel, records: RecordSet, recipe: str, settings: F
 
     tuning = Outcomes.out_of_fold(model, task, team.out_of_fold, development)
     outcomes = Outcomes.of_model(model, task, test)
-    unverified = calibrate(task, tuning, outcomes, settings.seed)
+    classes = classes_of(tuning, outcomes)
+    unverified = calibrate(task, tuning, outcomes, classes, settings.seed)
     pool = _member_figures(development)
     best = max(pool, key=lambda name: pool[name]["score"])
     manifest: TaskManifest = {
@@ -104,14 +105,14 @@ def _fit_task(model: V3FusionModel, records: RecordSet, recipe: str, settings: F
         manifest["refitted_on_all_rows"] = True
     model.config.tasks[kind] = task.to_dict()
     model.config.manifest[kind] = manifest
-    return Findings(development, outcomes, classes_of(tuning, outcomes))
+    return Findings(development, outcomes, classes)
 
 
 def _task_config(team: FittedTeam, development: RecordSet, recipe: str, settings: FitSettings) -> TaskConfig:
     """With its stops, but as yet no heads and no calibration."""
     records = development.take(names=team.names)
     # No row stops before the member whose embeddings tell that an image is out of distribution.
-    embeds = [embeddings_of(member) is not None for member in records.outputs]
+    embeds = [any(output.embedding is not None for output in member) for member in records.outputs]
     earliest = embeds.index(True) + 1 if any(embeds) else 1
     values = {size: own for size, own in team.out_of_fold.values.items() if size >= earliest}
     policies, default_policy = fit_policies(replace(team.out_of_fold, values=values), records.costs)

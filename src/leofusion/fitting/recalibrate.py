@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..calibration.held_out import held_out_figures
 from ..calibration.outcomes import Outcomes
-from ..calibration.thresholds import calibrate
+from ..calibration.thresholds import calibrate, classes_of
 from ..calibration.train_novelty import fit_novelty
 from ..configuration.configuration_v3fusion import V3FusionConfig
 from ..data import QuestionTable, Source
@@ -129,7 +129,8 @@ def _calibrate_on(ensemble: V3FusionModel, records: RecordSet, max_error: float,
         fit_novelty(ensemble, task, tuning, seed)
     unbarred = replace(task, protected={})  # the new rows may show that a question can be verified after all
     outcomes = Outcomes.of_model(ensemble, unbarred, test)
-    unverified = calibrate(task, Outcomes.of_model(ensemble, unbarred, tuning), outcomes, seed)
+    tuned = Outcomes.of_model(ensemble, unbarred, tuning)
+    unverified = calibrate(task, tuned, outcomes, classes_of(tuned, outcomes), seed)
     best = records.names[int(tuning.member_scores.mean(0).argmax())]
     manifest = ensemble.config.manifest[kind]
     manifest["held_out"] = held_out_figures(task, test, outcomes, best, unverified)

@@ -12,6 +12,7 @@ from lmms_eval.api.instance import Instance
 from lmms_eval.api.model import lmms
 
 from ..data.row_fingerprints import is_fitted
+from ..modeling.heads import responses_of
 from ..pipelines.member_vlm import VlmMember
 from ..pipelines.pipeline_v3fusion import LIVE_BATCHES, PipelineSettings, windows
 from ..pipelines.results import Result
@@ -93,7 +94,7 @@ class HarnessModel(lmms):
         if isinstance(member, VlmMember):
             tiles = slot.config.open_tiles
             prompts = [member.prompts.encode(question, question.text, tiles) for question in questions]
-            return [output.text or "" for output in member.respond(prompts, length)]
+            return responses_of(member.respond(prompts, length))
         # BLIP is always given the question as it is.
         return [output if isinstance(output, RowError) else output.text or "" for output in slot.consult(questions)]
 
