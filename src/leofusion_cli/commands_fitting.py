@@ -1,0 +1,57 @@
+"""The arguments of the commands that make an ensemble."""
+
+import argparse
+
+from .options import (
+    columns_option,
+    data_options,
+    hub_options,
+    output_options,
+    runtime_options,
+)
+from .values import member
+
+
+def record(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--members",
+        nargs="+",
+        required=True,
+        type=member,
+        metavar="ID",
+        help="Hub ids or folders, with any settings as ID,quantize=4bit or ID,endpoint=URL",
+    )
+    data_options(parser)
+    parser.add_argument("--out", required=True, help="the folder of records, new or to go on with")
+    parser.add_argument("--scoring", choices=["auto", "letters", "options"], help="score letters, or whole options")
+    parser.add_argument("--max-tiles", type=int, help="most tiles an image")
+    parser.add_argument("--no-ratings", dest="ratings", action="store_false", help="members do not rate each other")
+    runtime_options(parser)
+
+
+def fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("records", nargs="+", help="files or folders of records")
+    output_options(parser)
+    parser.add_argument("--members", nargs="+", metavar="NAME", help="the pool's columns")
+    parser.add_argument("--max-members", type=int, help="the largest team")
+    parser.add_argument("--max-error", type=float, help="the share of verified answers that may be wrong (0.05)")
+    parser.add_argument("--recipe", choices=["default", "pooling", "paper"])
+    parser.add_argument("--metric", help="for open questions; by default the one that suits the data")
+    parser.add_argument("--fitness", help="focal, appendix, or one diversity measure")
+    parser.add_argument("--search", choices=["auto", "brute", "genetic"], help="for the paper's pruning")
+    parser.add_argument("--led", action=argparse.BooleanOptionalAction, help="train V3Fusion-LED too")
+    parser.add_argument("--led-base", metavar="ID", help="a BART or an LED checkpoint")
+    parser.add_argument("--led-minutes", type=float, help="the longest that LED trains (45)")
+    parser.add_argument("--data-note", help="for the model card: what the data is, and its licence")
+    parser.add_argument("--seed", type=int)
+    columns_option(parser)
+    hub_options(parser)
+
+
+def recalibrate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ensemble")
+    parser.add_argument("records", nargs="+", help="files or folders of new records")
+    output_options(parser)
+    parser.add_argument("--max-error", type=float, help="the share of verified answers that may be wrong")
+    parser.add_argument("--seed", type=int)
+    columns_option(parser)

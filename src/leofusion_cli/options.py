@@ -1,0 +1,53 @@
+"""The options that several commands share."""
+
+import argparse
+
+from .values import binding, column_pair
+
+DTYPES = ["auto", "float32", "bfloat16", "float16"]
+MODEL_HELP = "an ensemble, a LEO or any Hub VLM; by default the packaged ensemble"
+
+
+def flag(parser: argparse.ArgumentParser, name: str, text: str) -> None:
+    parser.add_argument(name, action="store_true", help=text)
+
+
+def columns_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", nargs="+", type=column_pair, metavar="OURS=THEIRS", help="map column names")
+
+
+def data_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", required=True, help="a file of questions, or a Hub data set as owner/name:split")
+    columns_option(parser)
+    parser.add_argument("--limit", type=int, help="only the first rows")
+
+
+def runtime_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="for the members; by default the best there is")
+    parser.add_argument("--dtype", choices=DTYPES)
+    parser.add_argument("--batch-size", type=int)
+    flag(parser, "--trust-remote-members", "let members run code of their own")
+
+
+def answering_options(parser: argparse.ArgumentParser) -> None:
+    runtime_options(parser)
+    parser.add_argument(
+        "--bind",
+        type=binding,
+        action="append",
+        metavar="NAME,SETTING=VALUE",
+        help="where a member runs, as NAME,device=cuda:1 or NAME,endpoint=URL; once for each",
+    )
+    parser.add_argument("--every-member", dest="cascade", action="store_false", help="do not stop early when sure")
+    parser.add_argument("--budget", type=float, help="mean cost a question, where the average member costs 1")
+    parser.add_argument("--answer-set", type=float, metavar="COVERAGE", help="also give a conformal set, e.g. 0.9")
+
+
+def output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, help="the folder to write")
+    flag(parser, "--overwrite", "replace the checkpoint in that folder")
+
+
+def hub_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--push-to-hub", metavar="REPO", help="upload the result")
+    flag(parser, "--private", "make a new repository private")
