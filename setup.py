@@ -21,7 +21,9 @@ setup(
         "leofusion_cli": "src/leofusion_cli",
         **{f"leofusion.{folder}": folder for folder in REMOTE_CODE},
     },
-    package_data={"leofusion": ["py.typed", "default_ensemble/*", "training/recipes/*.yaml", "serving/page/*"]},
+    package_data={
+        "leofusion": ["py.typed", "default_ensemble/*", "training/recipes/*.yaml", "serving/page/*", "reviewing/page/*"]
+    },
     entry_points={
         "console_scripts": ["leofusion = leofusion_cli.main:main"],
         "lmms_eval.models": ["leofusion = leofusion_cli.harness_manifest:manifest"],
@@ -39,8 +41,10 @@ setup(
         "openpyxl>=3.1",
         "peft>=0.22",
         "pillow>=13.1",
+        "pillow-heif>=1.10",
         "protobuf>=6",  # lmms-eval needs a wandb that stops there
         "pygad>=3.9",
+        "pypdfium2>=5.16",
         "pyyaml>=6.0",
         "rapidfuzz>=4.1",
         "safetensors>=0.8",

@@ -59,7 +59,7 @@ def _run(command: str, arguments: Mapping[str, object], as_json: bool) -> int:
             return _show_evaluation(result, as_json)
         case "predict" | "record":
             return _show_run(result)
-        case "serve":
+        case "serve" | "review":
             pass
         case _:
             _show_written(result)

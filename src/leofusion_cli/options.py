@@ -16,9 +16,18 @@ def columns_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--columns", nargs="+", type=column_pair, metavar="OURS=THEIRS", help="map column names")
 
 
-def data_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", required=True, help="a file of questions, or a Hub data set as owner/name:split")
+def reading_options(parser: argparse.ArgumentParser) -> None:
     columns_option(parser)
+    parser.add_argument("--question", help="one question for all rows")
+    parser.add_argument("--choices", nargs="+", metavar="OPTION", help="one list of options for all rows")
+    parser.add_argument("--image-root", metavar="DIR", help="where relative image paths start (beside the file)")
+
+
+def data_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", required=True, help="a file of questions, a folder of pictures, or a Hub data set as owner/name:split"
+    )
+    reading_options(parser)
     parser.add_argument("--limit", type=int, help="only the first rows")
 
 

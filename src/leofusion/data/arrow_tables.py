@@ -1,7 +1,8 @@
 """Parquet files, `datasets` objects and Hub data sets, read in small batches with their images left encoded."""
 
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,16 +20,33 @@ _BATCH_ROWS = 32
 
 def read_parquet(path: Path) -> RawTable:
     schema = pq.read_schema(path)
+    metadata = {key.decode(): value.decode(errors="replace") for key, value in (schema.metadata or {}).items()}
+    classes = _class_labels(metadata, schema)
 
     def scan(names: Collection[str]) -> Iterator[Record]:
         # Without a buffer size, pyarrow reads a row group's images all at once.
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             for batch in file.iter_batches(_BATCH_ROWS, columns=list(names) or schema.names[:1], use_threads=False):
-                yield from batch.to_pylist()
+                yield from _records(batch, classes)
 
-    metadata = {key.decode(): value.decode(errors="replace") for key, value in (schema.metadata or {}).items()}
     names = [name for name in schema.names if name != "__index_level_0__"]
-    return RawTable(names, scan, path.parent, metadata)
+    return RawTable(names, scan, path.parent, metadata, classes=classes)
+
+
+def _class_labels(metadata: Mapping[str, str], schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of each `ClassLabel` column, in a file that `datasets` wrote."""
+    features = json.loads(metadata.get("huggingface", "{}")).get("info", {}).get("features") or {}
+    integers = [field.name for field in schema if pa.types.is_integer(field.type)]
+    kinds = {name: features[name] for name in integers if isinstance(features.get(name), dict)}
+    return {name: kind["names"] for name, kind in kinds.items() if kind.get("_type") == "ClassLabel"}
+
+
+def _records(batch: pa.Table | pa.RecordBatch, classes: Mapping[str, list[str]]) -> Iterator[Record]:
+    """With each class by its name."""
+    for record in batch.to_pylist():
+        for name in classes.keys() & record.keys():
+            record[name] = classes[name][record[name]] if record[name] in range(len(classes[name])) else None
+        yield record
 
 
 def read_dataset(dataset: Dataset | DatasetDict) -> RawTable:
@@ -42,14 +60,10 @@ def read_dataset(dataset: Dataset | DatasetDict) -> RawTable:
 
     def scan(names: Collection[str]) -> Iterator[Record]:
         view = dataset.select_columns(list(names) or dataset.column_names[:1]).with_format("arrow")
-        batch: pa.Table
         for batch in view.iter(_BATCH_ROWS):
-            for record in batch.to_pylist():
-                for name in classes.keys() & record.keys():
-                    record[name] = None if record[name] in (None, -1) else classes[name][record[name]]
-                yield record
+            yield from _records(batch, classes)
 
-    return RawTable(list(dataset.column_names), scan)
+    return RawTable(list(dataset.column_names), scan, classes=classes)
 
 
 def read_hub(name: str, config: str | None, split: str | None) -> RawTable:

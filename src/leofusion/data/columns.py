@@ -25,6 +25,11 @@ ALIASES = {
     "image_id": (),
 }
 STATED_LABELS = ("answer_index", "answer_position", "answer_letter", "answer_text")  # each says how it is read
+CLASS_NAMES = ("labels", "class", "class_name", "class_label", "target")  # the label, where no column is a question
+LABEL_NAMES = (
+    *(name for ours in ("answer", "answers", *STATED_LABELS) for name in (ours, *ALIASES[ours])),
+    *CLASS_NAMES,
+)
 ROW_KEYS = frozenset(ALIASES) | {"problem"}
 
 
@@ -93,8 +98,11 @@ def preview(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
 
 
-def resolve_columns(names: Sequence[str], mapping: Mapping[str, str]) -> Columns:
-    """Give each column its meaning. `mapping` comes first; mapping a name to "" says that no column holds it."""
+def resolve_columns(names: Sequence[str], mapping: Mapping[str, str], classes: Sequence[str] = ()) -> Columns:
+    """Give each column its meaning. `mapping` comes first; mapping a name to "" says that no column holds it.
+
+    `classes` are the columns that hold one of a fixed set of names.
+    """
     named = _mapped_columns(names, mapping)
     settled = _settled_names(mapping)
     free = [name for name in names if name not in named.values()]
@@ -106,6 +114,11 @@ def resolve_columns(names: Sequence[str], mapping: Mapping[str, str]) -> Columns
         name = None if ours in settled else first_column((ours, *others), free)
         if name:
             named[ours] = name
+            free.remove(name)
+    if not named.keys() & {"question", "answer", "answers", *STATED_LABELS} and "answer" not in settled:
+        name = first_column((*CLASS_NAMES, *(classes if len(classes) == 1 else ())), free)
+        if name:
+            named["answer"] = name
             free.remove(name)
 
     numbers = [str(number) for number in range(1, len(names) + 1)]

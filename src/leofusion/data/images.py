@@ -13,6 +13,11 @@ from ..processing.pictures import ImageSource
 from ..processing.questions import MAX_IMAGES
 from .cells import Cell, as_list, as_text, is_blank
 
+PICTURE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff"),
+    *(".heic", ".heif", ".hif", ".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pdf"),
+)
+
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]*;base64,", re.IGNORECASE)
 # How JPEG, PNG, GIF, WebP, BMP, TIFF and AVIF files begin in base64. A file name has a dot, and base64 has none.

@@ -44,8 +44,17 @@ def by_position(label: str, choices: Sequence[str]) -> int | None:
 def by_text(label: str, choices: Sequence[str]) -> int | None:
     if label in choices:
         return choices.index(label)
-    found = [index for index, choice in enumerate(choices) if choice.casefold() == label.casefold()]
-    return found[0] if len(found) == 1 else None
+    for fold in (str.casefold, _as_words):
+        wanted = fold(label)
+        found = [index for index, choice in enumerate(choices) if fold(choice) == wanted]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def _as_words(text: str) -> str:
+    """The names of folders and classes have underscores for spaces."""
+    return text.casefold().replace("_", " ")
 
 
 LETTER = "a letter"

@@ -1,15 +1,18 @@
 """`read_questions`: survey a source once, then stream its rows as often as needed."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
 from ..processing.questions import Row
 from .cells import as_numbers, is_blank
+from .classes import checked_choices, settle_classes
 from .columns import resolve_columns
 from .labels import READINGS, LabelSurvey
 from .layouts import flatten_layout
@@ -23,6 +26,16 @@ type Source = str | os.PathLike[str] | Iterable[object]  # a path, a Hub data se
 _MIN_SURVEY_ROWS = 2_000
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """The caller's arguments to `read_questions`."""
+
+    mapping: Mapping[str, str]
+    limit: int | None
+    question: str
+    choices: list[str] | None
+
+
 class QuestionTable:
     """Questions, or records, as plain dicts. Each iteration reads the source again, so no image stays in memory.
 
@@ -30,26 +43,52 @@ class QuestionTable:
         columns: Our name to the source's, for the columns that were found.
         extra_columns: The other columns, in order and as the source spells them.
         metadata: A Parquet file's schema metadata.
+        question: The question of all rows, if one was given.
+        choices: The options of all rows, if they were given, or are the names of class folders or of a `ClassLabel`.
     """
 
-    def __init__(self, raw: RawTable, mapping: Mapping[str, str], limit: int | None, name: str) -> None:
+    def __init__(self, raw: RawTable, reading: _Reading, name: str) -> None:
         if not raw.names:
             faults = [fault for record in islice(raw.scan(()), 1) for fault in record.values()]
             raise ValueError(faults[0] if faults else "there are no rows")
-        columns = resolve_columns(raw.names, mapping)
+        mapping = {**reading.mapping, "question": ""} if reading.question else reading.mapping
+        columns = resolve_columns(raw.names, mapping, list(raw.classes))
         if _letters_are_members(raw, RowBuilder(columns, raw.folder, raw.text_only)):
-            columns = resolve_columns(raw.names, {**mapping, "choices": ""})
+            columns = resolve_columns(raw.names, {**mapping, "choices": ""}, list(raw.classes))
+        columns, choices = settle_classes(raw, columns, reading.choices, is_open=mapping.get("choices") == "")
         self._raw = raw
+        self._reading = reading
         self._name = name
-        self._builder = RowBuilder(columns, raw.folder, raw.text_only)
+        self._builder = RowBuilder(columns, raw.folder, raw.text_only, reading.question, choices)
         self.columns: dict[str, str] = dict(columns.named)
         self.extra_columns: list[str] = list(columns.extra)
         self.metadata: dict[str, str] = raw.metadata
-        self._surveyed = None if limit is None else max(limit, _MIN_SURVEY_ROWS)
+        self.question: str | None = reading.question or None
+        self.choices: list[str] | None = choices
+        self._surveyed = None if reading.limit is None else max(reading.limit, _MIN_SURVEY_ROWS)
         count = self._survey(self._surveyed)
         if not count:
             raise ValueError("there are no rows")
-        self._length = count if limit is None else min(count, limit)
+        self._length = count if reading.limit is None else min(count, reading.limit)
+
+    @property
+    def has_question(self) -> bool:
+        """Whether the source or the caller gave the rows a question."""
+        return bool(self.question) or "question" in self.columns
+
+    def with_defaults(self, question: str | None, choices: Sequence[str] | None) -> QuestionTable:
+        """The same rows with this question if they have none, and then with these options unless they were given some.
+
+        The options take the place of the names of class folders. Rows that ask another question stay as they are.
+        """
+        if not question or (self.has_question and self.question != question):
+            return self
+        reading = replace(self._reading, question=question)
+        has_choices = "choices" in self.columns or self._builder.columns.options
+        if reading.choices is None and not has_choices and reading.mapping.get("choices") != "":
+            reading = replace(reading, choices=list(choices or ()))
+        with faults_named(self._name):
+            return QuestionTable(self._raw, reading, self._name)
 
     def _survey(self, limit: int | None) -> int:
         """Count the rows, and settle what has to be the same for all of them."""
@@ -121,15 +160,25 @@ def _letters_are_members(raw: RawTable, builder: RowBuilder) -> bool:
 
 
 def read_questions(
-    source: Source, *, columns: Mapping[str, str] | None = None, limit: int | None = None
+    source: Source,
+    *,
+    columns: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    question: str | None = None,
+    choices: Sequence[str] | None = None,
+    image_root: str | os.PathLike[str] | None = None,
 ) -> QuestionTable:
     """Read questions or records.
 
     Args:
-        source: A Parquet, JSON, JSON Lines, CSV, TSV or xlsx file; a folder with one such file; a Hub data set as
-            `owner/name`, `owner/name:split` or `owner/name:config:split`; a `datasets.Dataset`; or a list of dicts.
+        source: A Parquet, JSON, JSON Lines, CSV, TSV or xlsx file; a folder with one such file; a folder of
+            pictures, which may be sorted into class folders; a Hub data set as `owner/name`, `owner/name:split` or
+            `owner/name:config:split`; a `datasets.Dataset`; or a list of dicts.
         columns: Our name to the source's, such as `{"question": "Frage"}`. "" says that no column holds it.
         limit: Keep only the first rows.
+        question: The question of every row. Without it, a source that has none gives rows whose question is "".
+        choices: The options of every row, in place of any that the source has or implies.
+        image_root: Where relative image paths start; by default beside the file.
 
     Returns:
         A table that has a length, and yields one `Row` for each question whenever it is iterated.
@@ -146,9 +195,13 @@ def read_questions(
         raise ValueError(f"limit must be 0 or more, not {limit}")
     name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the data"
     mapping = dict(columns or {})
+    reading = _Reading(mapping, limit, (question or "").strip(), None if choices is None else checked_choices(choices))
+    root = None if image_root is None else Path(image_root).expanduser().absolute()
+    if root and not root.is_dir():
+        raise ValueError(f"The image root {image_root} is not a folder.")
     with faults_named(name):
-        raw = open_source(source, mapping.values())
-        return QuestionTable(flatten_layout(raw), mapping, limit, name)
+        raw = flatten_layout(open_source(source, mapping))
+        return QuestionTable(replace(raw, folder=root or raw.folder), reading, name)
 
 
 @contextmanager

@@ -17,7 +17,8 @@ class RawTable:
     """Records under the source's own column names.
 
     `scan(names)` starts a new pass. It may leave out the columns that are not in `names`, which is how a columnar
-    source is surveyed without touching its images.
+    source is surveyed without touching its images. `classes` has the names of each column that holds one of a fixed
+    set, such as a `ClassLabel`, and `is_folder` says that they are the names of folders.
     """
 
     names: list[str]
@@ -25,6 +26,8 @@ class RawTable:
     folder: Path = field(default_factory=Path.cwd)
     metadata: dict[str, str] = field(default_factory=dict)
     text_only: bool = False
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    is_folder: bool = False
 
 
 def as_record(value: Cell) -> Record:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, Row, cells
+from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, Row, cells, right_option
 from .cells import COMMA, Cell, as_list, as_number, as_numbers, as_text, is_blank
 from .columns import Columns
 from .images import check_image_count, images_in
-from .labels import INDEX, LETTER, POSITION, READINGS, TEXT, whole_number
+from .labels import INDEX, LETTER, POSITION, READINGS, TEXT, by_text, whole_number
 from .raw_table import FAULT, Record
 
 # Test splits hide their labels behind these.
@@ -31,11 +31,13 @@ _QUOTED_LIST = re.compile(r"""\[\s*['"].*['"]\s*\]""", re.DOTALL)
 
 @dataclass
 class RowBuilder:
-    """`reading` and `prose` are settled by the survey of the whole table."""
+    """`question` and `options` are for all rows. `reading` and `prose` are settled by the survey of the whole table."""
 
     columns: Columns
     folder: Path
     text_only: bool
+    question: str = ""
+    options: list[str] | None = None
     reading: str = LETTER
     prose: set[str] = field(default_factory=set)
 
@@ -46,7 +48,7 @@ class RowBuilder:
         row: Row = {
             "id": number if is_blank(given_id) else given_id,
             "images": [],
-            "question": "",
+            "question": self.question,
             "hint": "",
             "choices": None,
             "answer_index": None,
@@ -63,7 +65,20 @@ class RowBuilder:
             except ValueError as error:
                 row["problem"] = row["problem"] or str(error)
         self._add_extra_columns(record, row)
+        if self.options and row["choices"] != self.options:
+            self._replace_choices(row, self.options)
         return row
+
+    def _replace_choices(self, row: Row, options: list[str]) -> None:
+        """For a row with options of its own. Its label moves with its text."""
+        label = right_option(row)
+        scored = [name for name in self.columns.extra if _is_scores(row.get(name), len(row["choices"] or ()))]
+        row["choices"] = list(options)
+        row["answer_index"] = by_text(label, options) if label else None
+        if label and row["answer_index"] is None:
+            row["problem"] = row["problem"] or f"the answer {label[:60]!r} is none of the choices"
+        if scored:
+            row["problem"] = row["problem"] or f"{scored[0]} holds scores for other choices than those given"
 
     def _add_extra_columns(self, record: Record, row: Row) -> None:
         row_cells = cells(row)
@@ -100,6 +115,10 @@ class RowBuilder:
             raise ValueError("the question is empty")
 
     def choices(self, record: Record) -> list[str]:
+        """Those that the row's label refers to: its own, or else those of all rows."""
+        return self._own_choices(record) or self.options or []
+
+    def _own_choices(self, record: Record) -> list[str]:
         cell = self._cell(record, "choices")
         # Before it is cut into millions of items. Escapes and quotes can make text twelve times as long.
         if isinstance(cell, str) and len(cell) > 13 * MAX_CHARACTERS:
@@ -123,8 +142,8 @@ class RowBuilder:
             choices = self.choices(record)
         except ValueError as error:
             raise ValueError(f"choices: {error}") from None
-        row["choices"] = choices or None
-        offered = [choice for choice in choices if choice]
+        row["choices"] = list(choices) or None
+        offered = list(filter(None, choices))
         if len(offered) == 1:
             raise ValueError(f"only one choice, {offered[0][:60]!r}; give two or more, or none")
         length = len(row["question"]) + len(row["hint"]) + sum(map(len, choices))
@@ -184,6 +203,10 @@ class RowBuilder:
             if has_gap and re.search(r"<image \d+>", text):
                 raise ValueError(f"{self.columns.image_slots[slots.index([])]} is empty, but a later image is not")
             check_image_count(len(row["images"]))
+
+
+def _is_scores(cell: Cell, count: int) -> bool:
+    return isinstance(cell, list) and 0 < len(cell) == count and isinstance(cell[0], float)
 
 
 def _only_label(cell: Cell) -> str:

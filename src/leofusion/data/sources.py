@@ -1,22 +1,28 @@
 """From whatever the user points at to a raw table."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from .arrow_tables import HUB_ID, read_dataset, read_hub, read_parquet
+from .columns import ALIASES, first_column
 from .json_files import read_json
+from .picture_folders import described_pictures, find_pictures, is_litter, read_pictures
 from .raw_table import RawTable, Record, table_of_records
 from .spreadsheets import read_delimited, read_xlsx
 
 SUFFIXES = (".parquet", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
+_QUESTION_COLUMNS = [
+    *(name for ours in ("question", "choices", "image", "images") for name in (ours, *ALIASES[ours])),
+    *("conversations", "messages", "image_1"),
+]
 
 
-def open_source(source: object, mapped: Collection[str]) -> RawTable:
-    """`mapped` holds the column names that the user gave, which help to find a spreadsheet's header."""
+def open_source(source: object, mapping: Mapping[str, str]) -> RawTable:
+    """`mapping` holds the column names that the user gave, which help to find a spreadsheet's header."""
     if isinstance(source, (str, os.PathLike)):
-        return _open_named(source, mapped)
+        return _open_named(source, mapping)
     # Importing datasets takes seconds, and nobody holds one of its objects without having imported it.
     if any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__):
         import datasets
@@ -36,20 +42,24 @@ def _records_of_frame(frame: Any) -> list[Record]:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def _open_named(source: str | os.PathLike[str], mapped: Collection[str]) -> RawTable:
+def _open_named(source: str | os.PathLike[str], mapping: Mapping[str, str]) -> RawTable:
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
         import datasets
 
         return read_dataset(datasets.load_from_disk(str(path)))
     if path.is_dir():
-        path = _data_file_in(path)
-    suffix = path.suffix.lower()
+        return _open_folder(path, mapping)
     if not path.exists():
-        hub = HUB_ID.fullmatch(source) if isinstance(source, str) and suffix not in SUFFIXES else None
+        hub = HUB_ID.fullmatch(source) if isinstance(source, str) and path.suffix.lower() not in SUFFIXES else None
         if hub is None:
             raise ValueError("no such file or folder")
         return read_hub(*hub.groups())
+    return _open_file(path, mapping.values())
+
+
+def _open_file(path: Path, mapped: Collection[str]) -> RawTable:
+    suffix = path.suffix.lower()
     if suffix == ".parquet":
         return read_parquet(path)
     if suffix == ".xlsx":
@@ -61,14 +71,37 @@ def _open_named(source: str | os.PathLike[str], mapped: Collection[str]) -> RawT
     raise ValueError(f"cannot read {suffix or 'suffixless'} files; use one of {', '.join(SUFFIXES)}")
 
 
-def _data_file_in(folder: Path) -> Path:
+def _open_folder(folder: Path, mapping: Mapping[str, str]) -> RawTable:
     for name in ("data.parquet", "records.parquet"):
         if (folder / name).is_file():
-            return folder / name
-    # Excel and macOS leave lock and resource files beside the real one.
-    files = sorted(f for f in folder.iterdir() if f.suffix.lower() in SUFFIXES and not f.name.startswith((".", "~$")))
-    if not files:
-        raise ValueError(f"the folder holds no data file ({', '.join(SUFFIXES)})")
+            return read_parquet(folder / name)
+    has_classes = mapping.get("answer") != ""
+    files = sorted(file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not is_litter(file.name))
+    metadata = [file for file in files if file.stem.lower() == "metadata"]
+    pictures = find_pictures(folder)
+    if pictures:
+        files = _question_files(metadata, pictures, mapping) or _question_files(files, pictures, mapping)
     if len(files) > 1:
         raise ValueError(f"the folder holds {len(files)} data files ({files[0].name}, {files[1].name}); name one")
-    return files[0]
+    if files:
+        table = _open_file(files[0], mapping.values())
+        return described_pictures(table, has_classes) if files[0] in metadata else table
+    if not pictures:
+        raise ValueError(f"the folder holds no data file ({', '.join(SUFFIXES)}) and no picture")
+    return read_pictures(folder, pictures, has_classes)
+
+
+def _question_files(files: Sequence[Path], pictures: Sequence[str], mapping: Mapping[str, str]) -> list[Path]:
+    """Without what else lies among pictures: their sidecars, answers that `predict` wrote, lists of labels."""
+    sidecars = {*pictures, *(os.path.splitext(picture)[0] for picture in pictures)}
+    others = [file for file in files if not Path(f"{file}.journal").exists()]
+    if sum(file.stem in sidecars for file in others) > 1:
+        others = [file for file in others if file.stem not in sidecars]
+    return [file for file in others if _holds_questions(file, [name for name in mapping.values() if name])]
+
+
+def _holds_questions(file: Path, mapped: Collection[str]) -> bool:
+    try:
+        return first_column((*_QUESTION_COLUMNS, *mapped), _open_file(file, mapped).names) is not None
+    except ValueError as error:
+        raise ValueError(f"{file.name}: {error}") from error

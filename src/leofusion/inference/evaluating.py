@@ -1,5 +1,6 @@
 """`evaluate`: score an ensemble, a single model or saved answers on labelled questions."""
 
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -38,13 +39,16 @@ def evaluate(
     records: str | Path | None = None,
     columns: Mapping[str, str] | None = None,
     limit: int | None = None,
+    question: str | None = None,
+    choices: Sequence[str] | None = None,
+    image_root: str | os.PathLike[str] | None = None,
     **settings: Unpack[PipelineSettings],
 ) -> Evaluation:
     """Score a model, or saved answers, on labelled questions.
 
     Args:
         model: An ensemble, a LEO, any Hub VLM or a member's column in `data`; by default the packaged ensemble.
-        data: Anything that `read_questions` reads, with its `columns` and `limit`.
+        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
         answers: In place of `model`: what `predict` wrote, any table of ids and answers, or answers by id.
         metric: For open questions; by default the one that suits the data. "driving" adds BLEU, METEOR and CIDEr.
         judge: A classifier such as Lingo-Judge, to score open answers as well.
@@ -60,7 +64,9 @@ def evaluate(
     """
     if model is not None and answers is not None:
         raise ValueError("Give a model or saved answers, not both.")
-    table = read_questions(data, columns=columns, limit=limit)
+    table = read_questions(
+        data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root
+    )
     vqa = _load(model, table, settings) if answers is None else None
     run = Run(Path(), len(table))
     rows_by_kind, left_out = select_rows(table, vqa.model if vqa else None, run)

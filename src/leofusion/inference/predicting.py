@@ -34,6 +34,9 @@ def predict(
     *,
     columns: Mapping[str, str] | None = None,
     limit: int | None = None,
+    question: str | None = None,
+    choices: Sequence[str] | None = None,
+    image_root: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     **settings: Unpack[PipelineSettings],
 ) -> Run:
@@ -44,7 +47,7 @@ def predict(
 
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
-        data: Anything that `read_questions` reads, with its `columns` and `limit`.
+        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
         overwrite: Start afresh, replacing `out`.
         settings: Those of `V3FusionPipeline`.
 
@@ -55,7 +58,9 @@ def predict(
         >>> predict("my-ensemble", "questions.csv", "answers.jsonl").failures
         {}
     """
-    table = read_questions(data, columns=columns, limit=limit)
+    table = read_questions(
+        data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root
+    )
     path = Path(out).expanduser()
     journal_path = Path(f"{path}.journal")
     _check_out(path, data, is_ours=overwrite or journal_path.exists())

@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -40,6 +40,9 @@ def train(
     recipe: str | os.PathLike[str] | None = None,
     columns: Mapping[str, str] | None = None,
     limit: int | None = None,
+    question: str | None = None,
+    choices: Sequence[str] | None = None,
+    image_root: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     push_to_hub: str | None = None,
     private: bool = False,
@@ -49,7 +52,7 @@ def train(
 
     Args:
         model: A LEO, as a folder or a Hub id. It is never changed.
-        data: Anything that `read_questions` reads, with its `columns` and `limit`.
+        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
         stage: "align" trains the untrained projectors; "instruct" every projector and the language model.
         out: The folder to write.
         max_steps: Make exactly this many updates, in place of whole epochs.
@@ -72,7 +75,7 @@ def train(
     folder = Path(out).expanduser()
     check_result_folder(folder, [source], overwrite)
     parts = trained_parts(read_leo_config(source), settings)
-    rows = read_questions(data, columns=columns, limit=limit)
+    rows = read_questions(data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root)
     processor = LeoProcessor.from_pretrained(source)
     processor.image_processor.max_tiles = settings.max_tiles or processor.image_processor.max_tiles
     arguments, dtype = training_arguments(settings, folder / WORK_FOLDER)
