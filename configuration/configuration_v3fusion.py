@@ -1,5 +1,6 @@
 """What an ensemble's `config.json` says: its members, and how each kind of question is answered."""
 
+import math
 import os
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
@@ -11,9 +12,10 @@ from .remote_code import SelfContained
 
 type Kind = Literal["choice", "open"]
 type ScoreForm = Literal["probabilities", "logits"]
+type EncoderKind = Literal["image-text", "image"]
 type Json = dict[str, Any]  # a config as it is stored; its dataclass checks it
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TASK = "v3fusion-vqa"
 KINDS: tuple[Kind, ...] = ("choice", "open")
 UNFITTED_HEADS = {"choice": "mean", "open": "consensus"}
@@ -21,7 +23,8 @@ UNFITTED_HEADS = {"choice": "mean", "open": "consensus"}
 SCORINGS = ("auto", "letters", "options")
 QUANTIZATIONS = ("4bit", "8bit")
 RESOLUTIONS = ("auto", "processor", "native")
-SELDOM_SET = ("quantize", "served_as", "fingerprint", "reported_as")
+PRICES = ("input_price", "output_price")
+SELDOM_SET = ("quantize", "served_as", "fingerprint", "reported_as", "encoder", *PRICES)
 
 
 @dataclass
@@ -44,6 +47,8 @@ class MemberConfig:
             picture less for SmolVLM. "native" gives no more tiles than the pixels fill.
         fingerprint: A hash of what has no revision to pin: a folder's weights, an object's code or a server's address.
         reported_as: The model that the server said it ran.
+        encoder: What kind of encoder the model is; `None` for a member that reads the question.
+        input_price, output_price: Money a million tokens, at an endpoint.
     """
 
     name: str
@@ -60,6 +65,9 @@ class MemberConfig:
     resolution: str = "auto"
     fingerprint: str | None = None
     reported_as: str | None = None
+    encoder: EncoderKind | None = None
+    input_price: float | None = None
+    output_price: float | None = None
 
     def __post_init__(self) -> None:
         if self.scoring not in SCORINGS:
@@ -74,6 +82,12 @@ class MemberConfig:
             value = getattr(self, setting)
             if value is not None and not (isinstance(value, int) and value >= 1):
                 raise ValueError(f"Member {self.name!r}: {setting} must be at least 1, not {value!r}.")
+        for setting in PRICES:
+            value = getattr(self, setting)
+            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+                raise ValueError(f"Member {self.name!r}: {setting} is money a million tokens, not {value!r}.")
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError(f"Member {self.name!r}: give both input_price and output_price, or neither.")
 
     @classmethod
     def from_dict(cls, settings: Json) -> MemberConfig:
@@ -84,7 +98,17 @@ class MemberConfig:
 
     def to_dict(self) -> Json:
         """What few members have is left out where it is not set."""
-        return {key: value for key, value in asdict(self).items() if value or key not in SELDOM_SET}
+        return {key: value for key, value in asdict(self).items() if value is not None or key not in SELDOM_SET}
+
+    def answers(self, kind: Kind) -> bool:
+        """Whether it has an answer of its own to such a question. An image encoder only has features."""
+        return self.encoder is None or (self.encoder == "image-text" and kind == "choice")
+
+    def cost_of(self, input_tokens: float, output_tokens: float) -> float | None:
+        """`None` without prices."""
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
 
     def scores_as(self, other: MemberConfig) -> bool:
         """Whether both are known to give the same outputs. A folder may have moved, and a prefix be yet to find."""
@@ -104,7 +128,7 @@ class MemberConfig:
         return [name for name in settings if None in (getattr(self, name), getattr(other, name))]
 
     def _equals_but_for(self, other: MemberConfig, ignored: list[str]) -> bool:
-        cleared: Json = dict.fromkeys([*ignored, "recorded_as"])
+        cleared: Json = dict.fromkeys([*ignored, "recorded_as", *PRICES])
         return replace(self, **cleared) == replace(other, **cleared)
 
 
@@ -156,6 +180,8 @@ class TaskConfig:
         metric: What an open answer was scored by.
         protected: By a hash of a recurring question or set of options, whether each of its classes had labels enough
             to be protected; if not, it is never verified. Empty where all had.
+        stop_gates: By the number of members consulted, the config of a `StopGate`, to which that stop then applies.
+        teacher: The member whose answers the heads were fitted to, and which answers all that is not verified.
     """
 
     team: list[str]
@@ -172,6 +198,8 @@ class TaskConfig:
     stale: bool = False
     metric: str | None = None
     protected: dict[str, bool] = field(default_factory=dict)
+    stop_gates: dict[str, Json] = field(default_factory=dict)
+    teacher: str | None = None
 
     @classmethod
     def unfitted(cls, kind: Kind, team: list[str]) -> TaskConfig:
@@ -185,6 +213,11 @@ class TaskConfig:
 
     def to_dict(self) -> Json:
         return asdict(self)
+
+    @property
+    def members(self) -> list[str]:
+        """The team, and any teacher."""
+        return [*self.team, self.teacher] if self.teacher else self.team
 
     def policy(self, cascade: bool = True, budget: float | None = None) -> Policy:
         """The default policy, the whole team's, or the dearest within a budget."""
@@ -204,6 +237,8 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
     Args:
         members: Each member's `MemberConfig`, as a dict.
         tasks: A `TaskConfig`, as a dict, for each kind of question that was fitted.
+        question, choices: Those of the fitted rows, if all had the same. They stand in for a missing question.
+        namer: An image-text encoder that answers, in place of the team, when the question is what a picture shows.
         fitted_rows: How many rows' fingerprints the weights hold.
         fitted_pictures: The config of those rows' sketches.
         manifest: How the ensemble came about: its data, pool, search, scores and held-out figures.
@@ -219,6 +254,9 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
 
     members: list[Json] = field(default_factory=list)
     tasks: dict[Kind, Json] = field(default_factory=dict)
+    question: str | None = None
+    choices: list[str] | None = None
+    namer: str | None = None
     fitted_rows: int = 0
     fitted_pictures: Json | None = None
     manifest: Manifest = field(default_factory=Manifest)
@@ -257,7 +295,7 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
         return [MemberConfig.from_dict(member) for member in self.members]
 
     def task(self, kind: Kind) -> TaskConfig:
-        """How that kind of question is answered: as it was fitted, or else by all members, unfitted."""
+        """How that kind of question is answered: as it was fitted, or else by all who can, unfitted."""
         if kind in self.tasks:
             return TaskConfig.from_dict(self.tasks[kind])
-        return TaskConfig.unfitted(kind, [member.name for member in self.member_configs])
+        return TaskConfig.unfitted(kind, [member.name for member in self.member_configs if member.answers(kind)])

@@ -7,9 +7,10 @@ from dataclasses import fields, replace
 from huggingface_hub import HfApi, is_offline_mode
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from ..configuration.configuration_v3fusion import Json, MemberConfig
+from ..configuration.configuration_v3fusion import SELDOM_SET, Json, MemberConfig
 from .endpoint_client import Endpoint
 from .member_fingerprints import object_fingerprint, weights_digest
+from .member_loading import encoder_kind
 from .member_slots import MemberSlot
 from .members import Member, Runtime
 
@@ -20,7 +21,7 @@ type Members = Sequence[MemberSource] | Mapping[str, MemberSource]
 PLACEMENT = ("device", "dtype")
 ENDPOINT_SETTINGS = [field.name for field in fields(Endpoint) if field.name != "url"]
 # What ceases to hold when another model is bound.
-TIED_TO_THE_MODEL = ("model", "revision", "answer_prefix", "quantize", "served_as", "fingerprint", "reported_as")
+TIED_TO_THE_MODEL = ("model", "revision", "answer_prefix", *SELDOM_SET)
 
 
 def make_slots(members: Members, runtime: Runtime, **defaults: object) -> dict[str, MemberSlot]:
@@ -118,7 +119,12 @@ def _slot(defaults: Json, given: Json, runtime: Runtime) -> MemberSlot:
         settings["fingerprint"] = endpoint.fingerprint
         return MemberSlot(MemberConfig.from_dict(settings), runtime, endpoint=endpoint)
     config = MemberConfig.from_dict(settings)
-    return MemberSlot(_pinned(config, runtime) if "model" in given else config, runtime)
+    if "input_price" in given and not config.served_as:
+        raise ValueError(f"Member {config.name!r} has prices, which need an endpoint to count its tokens.")
+    if "model" in given:
+        config = _pinned(config, runtime)
+        config.encoder = encoder_kind(config, runtime) if config.model else None
+    return MemberSlot(config, runtime)
 
 
 def _pop(settings: Json, keys: Sequence[str]) -> Json:

@@ -1,5 +1,6 @@
 """Loads a member's model onto this machine, asking no more of the Hub than is needed."""
 
+import inspect
 import json
 import os
 from collections.abc import Iterator
@@ -15,21 +16,31 @@ from huggingface_hub.utils import httpx
 from transformers import (
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     MODEL_FOR_MULTIMODAL_LM_MAPPING,
+    MODEL_MAPPING,
     AutoConfig,
+    AutoImageProcessor,
+    AutoModel,
     AutoModelForImageTextToText,
     AutoModelForMultimodalLM,
     AutoModelForVisualQuestionAnswering,
     AutoProcessor,
+    AutoTokenizer,
     BitsAndBytesConfig,
     PreTrainedConfig,
     PreTrainedModel,
     ProcessorMixin,
 )
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_IMAGE_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING_NAMES,
+)
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, IMAGE_PROCESSOR_NAME, PROCESSOR_NAME, cached_file
 
-from ..configuration.configuration_v3fusion import MemberConfig
+from ..configuration.configuration_v3fusion import EncoderKind, MemberConfig
 from ..configuration.remote_code import installed_acceleration
 from .member_blip import BlipMember
+from .member_encoder import ImageEncoder, ImageTextEncoder
 from .member_vlm import VlmMember
 from .members import ImageCache, Runtime, best_dtype
 
@@ -42,8 +53,22 @@ class HubArguments(TypedDict):
     local_files_only: bool
 
 
-def load_member(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> VlmMember | BlipMember:
+def encoder_kind(member: MemberConfig, runtime: Runtime) -> EncoderKind | None:
+    """From the model's config alone."""
+    hub = HubArguments(revision=member.revision, token=runtime.token, local_files_only=runtime.local_files_only)
+    path = _find(member, hub, CONFIG_NAME)
+    model_type = json.loads(Path(path).read_bytes()).get("model_type") if path else None
+    if model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return None
+    if model_type in MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+        return "image-text"
+    return "image" if model_type in MODEL_FOR_IMAGE_MAPPING_NAMES else None
+
+
+def load_member(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> VlmMember | BlipMember | ImageEncoder:
     try:
+        if member.encoder:
+            return _load_encoder(member, runtime, cache)
         model, processor = _load_with_processor(member, runtime)
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
@@ -51,13 +76,39 @@ def load_member(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> Vl
         else:
             reason = str(error).splitlines()[0]
         raise OSError(f"Cannot load member {member.name!r}: {reason}") from error
+    _speed_up_towers(model)
+    if _is_blip(model.config):
+        return BlipMember(member, model, processor, cache)
+    return VlmMember(member, model, processor, cache, runtime)
+
+
+def _speed_up_towers(model: PreTrainedModel) -> None:
     if acceleration := installed_acceleration():
         for part in model.modules():
             if isinstance(part, PreTrainedModel) and "text" not in part.input_modalities:
                 acceleration.use_tower_attention(part)
-    if _is_blip(model.config):
-        return BlipMember(member, model, processor, cache)
-    return VlmMember(member, model, processor, cache, runtime)
+
+
+def _load_encoder(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> ImageEncoder:
+    if member.quantize:
+        raise ValueError("an encoder has no language model to quantise; leave out `quantize`.")
+    with _hub_arguments(member, runtime) as hub:
+        config = AutoConfig.from_pretrained(member.model, **hub)
+        settings = _load_settings(config, runtime, hub)
+        # A classifier's checkpoint has no weights for that layer, which would then be random.
+        if "add_pooling_layer" in inspect.signature(MODEL_MAPPING[type(config)]).parameters:
+            settings["add_pooling_layer"] = False
+        model = AutoModel.from_pretrained(member.model, **settings).to(runtime.first_device()).eval()
+        image_processor = AutoImageProcessor.from_pretrained(member.model, **hub)
+        tokenizer = AutoTokenizer.from_pretrained(member.model, **hub) if member.encoder == "image-text" else None
+    _speed_up_towers(model)
+    if acceleration := installed_acceleration():
+        acceleration.pack_linear_layers(model)
+    if tokenizer is None:
+        return ImageEncoder(model, image_processor, cache, runtime)
+    if not hasattr(model, "logit_scale"):
+        raise ValueError("it has no `logit_scale`, as SigLIP and CLIP have.")
+    return ImageTextEncoder(model, image_processor, tokenizer, cache, runtime)
 
 
 def member_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:
@@ -93,17 +144,25 @@ def _load_with_processor(member: MemberConfig, runtime: Runtime) -> tuple[PreTra
         return model.eval(), processor
 
 
-def _load_model(member: MemberConfig, runtime: Runtime, hub: HubArguments) -> PreTrainedModel:
-    config = AutoConfig.from_pretrained(member.model, trust_remote_code=runtime.trust_remote_code, **hub)
+def _load_settings(config: PreTrainedConfig, runtime: Runtime, hub: HubArguments) -> dict[str, Any]:
+    """For `from_pretrained`."""
     device = runtime.first_device()
     try:
         torch.empty(0, device=device)
     except RuntimeError, AssertionError:
         raise ValueError(f"this machine has no device {device}.") from None
     dtype = runtime.chosen_dtype() or member_dtype(device, config)
-    settings: dict[str, object] = {"dtype": dtype, "trust_remote_code": runtime.trust_remote_code, **hub}
+    settings: dict[str, Any] = {"dtype": dtype, "trust_remote_code": runtime.trust_remote_code, **hub}
     if hub["local_files_only"]:  # the Auto classes' search for an adapter does not heed it otherwise
         settings["adapter_kwargs"] = {"local_files_only": True}
+    return settings
+
+
+def _load_model(member: MemberConfig, runtime: Runtime, hub: HubArguments) -> PreTrainedModel:
+    config = AutoConfig.from_pretrained(member.model, trust_remote_code=runtime.trust_remote_code, **hub)
+    device = runtime.first_device()
+    settings = _load_settings(config, runtime, hub)
+    dtype = settings["dtype"]
     is_quantized = getattr(config, "quantization_config", None) is not None
     if member.quantize and is_quantized:
         raise ValueError("it is stored quantised already; leave out `quantize`.")

@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..configuration.configuration_v3fusion import KINDS, MemberConfig, ScoreFor
 from ..processing.member_outputs import MemberOutput, as_member_output, form_of, recorded_output, replay
 from ..processing.questions import Question, RowError, each_or_error
 from .endpoint_client import Endpoint
+from .member_encoder import ImageTextEncoder
 from .member_endpoint import EndpointMember
 from .member_loading import load_member
 from .member_vlm import VlmMember
@@ -62,7 +64,9 @@ class MemberSlot:
     @property
     def can_rate(self) -> bool:
         """Known without loading it."""
-        return not self.endpoint and (self.config.model is not None or hasattr(self._member, "rate"))
+        if self.endpoint or self.config.encoder:
+            return False
+        return self.config.model is not None or hasattr(self._member, "rate")
 
     @property
     def server_has_changed(self) -> bool:
@@ -119,6 +123,11 @@ class MemberSlot:
         member = self.member
         if isinstance(member, VlmMember) and self.config.scoring != "options" and any(q.choices for q in live):
             member.answer_prefix()
+        if isinstance(member, ImageTextEncoder):
+            options = Counter(option for question in live for option in question.options)
+            recurring = [option for option, count in options.items() if count > 1]
+            if recurring:
+                member.option_vectors(recurring)
 
     def replays(self, question: Question) -> bool:
         return recorded_output(question, self.name) is not None

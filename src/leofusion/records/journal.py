@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from ..configuration.configuration_v3fusion import Json, MemberConfig, member_from_format_1
 from .runs import write_whole, writing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER_START = b'{"format_version": '
 OUTPUT_START = b'{"output": '
 

@@ -20,7 +20,7 @@ from .runs import Rows, Run, replacing, writing
 
 RECORDS_FILE = "records.parquet"
 METADATA_KEY = "leofusion"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ROWS_PER_GROUP = 2048
 
 TEXTS = pa.list_(pa.string())
