@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .inference.evaluating import evaluate
     from .inference.predicting import predict
     from .inference.recording import record
+    from .reviewing.review import review
     from .serving import serve
     from .training import merge, train
 
@@ -46,6 +47,7 @@ __all__ = [
     "read_questions",
     "recalibrate",
     "record",
+    "review",
     "serve",
     "train",
 ]
@@ -61,6 +63,7 @@ _LAZY = {
     "read_questions": ".data",
     "recalibrate": ".fitting.recalibrate",
     "record": ".inference.recording",
+    "review": ".reviewing.review",
     "serve": ".serving",
     "train": ".training",
 }

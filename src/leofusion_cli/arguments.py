@@ -6,12 +6,14 @@ from importlib.metadata import version
 from .commands_answering import ask, evaluate, predict, serve
 from .commands_fitting import fit, recalibrate, record
 from .commands_leo import compose, merge, train
+from .commands_review import review
 
 COMMANDS = {
     ask: "answer one question",
     predict: "answer a file of questions, resumably",
     record: "run a pool of members over questions once, resumably",
     fit: "prune, fuse and calibrate records into an ensemble",
+    review: "label pictures on a web page, one key each",
     recalibrate: "set an ensemble's scores and thresholds from new records",
     evaluate: "score an ensemble, a model or saved answers",
     compose: "build a LEO from pretrained parts",

@@ -77,8 +77,7 @@ def read_label_file(path: Path) -> LabelFile:
 def _reviewed_labels(path: Path) -> Iterator[Label]:
     for entry in read_review_log(path).values():
         if entry.answer is not None:
-            is_typed = entry.answer not in entry.choices
-            yield Label(entry.id, entry.answer, entry.image, entry.sampling, entry.question, entry.choices, is_typed)
+            yield Label(**vars(entry), is_typed=entry.is_typed)
 
 
 def _answer_column(raw: RawTable) -> tuple[str, str | None]:

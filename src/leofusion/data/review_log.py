@@ -32,6 +32,10 @@ class Entry:
     question: str = ""
     choices: list[str] = field(default_factory=list)
 
+    @property
+    def is_typed(self) -> bool:
+        return self.answer is not None and self.answer not in self.choices
+
 
 def entry_line(entry: Entry) -> bytes:
     action = "skip" if entry.answer is None else "label"
@@ -57,7 +61,7 @@ def is_review_log(path: Path) -> bool:
 
 def is_torn(line: bytes) -> bool:
     """Whether a kill or a full disk cut the last line short. Its label was never confirmed to the page."""
-    return not line.endswith((b"\n", b"}"))
+    return not line.endswith(b"\n") and not line.rstrip().endswith(b"}")
 
 
 def read_review_log(path: Path) -> dict[str, Entry]:
@@ -65,7 +69,7 @@ def read_review_log(path: Path) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            if line.isspace() or is_torn(line.rstrip(b" \t")):
+            if line.isspace() or is_torn(line):
                 continue
             try:
                 _apply(json.loads(line), entries)

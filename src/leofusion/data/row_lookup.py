@@ -27,6 +27,14 @@ def has_label(row: Row) -> bool:
     return row["answer_index"] is not None or bool(row["answers"])
 
 
+def id_text(row: Row) -> str:
+    """The same for 7, 7.0 and "7", since a spreadsheet does not keep them apart."""
+    try:
+        return as_text(row["id"])
+    except ValueError:  # a list, or a file name that is not Unicode
+        return ascii(row["id"])
+
+
 def image_address(row: Row) -> str:
     """The path or URL of its first picture; empty if that has none."""
     first = next(iter(row["images"]), None)
@@ -61,7 +69,7 @@ class RowLookup:
                 choices = tuple(row["choices"] or ())
                 choices = shared.setdefault(choices, choices)
                 lacks_label = not has_label(row) and not row["problem"]
-                summary = RowSummary(position, number, as_text(row["id"]), image_address(row), choices, lacks_label)
+                summary = RowSummary(position, number, id_text(row), image_address(row), choices, lacks_label)
                 self.rows.append(summary)
                 self._by_id[summary.id].append(summary)
                 self._by_name[_as_uploaded(file_name(summary.image))].append(summary)
