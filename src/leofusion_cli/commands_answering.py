@@ -11,18 +11,19 @@ from .options import (
 
 
 def ask(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("image", help="a path or a URL")
-    parser.add_argument("question")
+    parser.add_argument("image", help="a picture or a PDF, as a path or a URL")
+    parser.add_argument("question", nargs="?", help="by default the one that the ensemble was fitted on")
     parser.add_argument("--choices", nargs="+", metavar="OPTION")
     parser.add_argument("--hint", help="context for the question")
     parser.add_argument("--model", help=MODEL_HELP)
+    flag(parser, "--json", "print JSON on a terminal too")
     answering_options(parser)
 
 
 def predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     data_options(parser)
-    parser.add_argument("--out", required=True, help="the JSON Lines file to write")
+    parser.add_argument("--out", required=True, help="the file to write: .jsonl, .csv, .tsv, .xlsx or .parquet")
     flag(parser, "--overwrite", "start afresh, where by default a run goes on")
     answering_options(parser)
 
@@ -31,6 +32,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     data_options(parser)
     parser.add_argument("--answers", metavar="FILE", help="score saved answers in place of a model")
+    parser.add_argument("--labels", metavar="FILE", help="labels or corrections by id; they win over the data's")
     parser.add_argument("--metric", help="for open questions; by default the one that suits the data")
     parser.add_argument("--judge", metavar="ID", help="a classifier such as wayveai/Lingo-Judge")
     parser.add_argument("--records", metavar="DIR", help="keep the members' outputs, to resume or reuse")

@@ -12,6 +12,7 @@ from .values import merged_bindings
 
 if TYPE_CHECKING:
     from leofusion.evaluation.figures import Evaluation
+    from leofusion.pipelines.results import Result
     from leofusion.records.runs import Run
 
 # Exit codes. argparse exits with 2.
@@ -54,7 +55,8 @@ def _run(command: str, arguments: Mapping[str, object], as_json: bool) -> int:
     result = getattr(leofusion, command)(**arguments)
     match command:
         case "ask":
-            print(json.dumps(result, indent=2, ensure_ascii=False))
+            is_read = sys.stdout.isatty() and not as_json
+            print(_readable(result) if is_read else json.dumps(result, indent=2, ensure_ascii=False))
         case "evaluate":
             return _show_evaluation(result, as_json)
         case "predict" | "record":
@@ -64,6 +66,25 @@ def _run(command: str, arguments: Mapping[str, object], as_json: bool) -> int:
         case _:
             _show_written(result)
     return 0
+
+
+def _readable(result: Result) -> str:
+    """The answer, how far to trust it, and what each member said."""
+    score = "No score" if result["score"] is None else f"Score {result['score']:.2f}"
+    verdict = "verified" if result["verified"] else "not verified"
+    lines = [result["answer"] or "(no answer)", "", f"{score}, {verdict}"]
+    if "answer_set" in result:
+        lines.append(f"Answer set: {', '.join(result['answer_set'])}")
+    said = {name: member["answer"] or "(no answer)" for name, member in result["members"].items()}
+    said |= {name: f"(failed: {reason})" for name, reason in result.get("failed", {}).items()}
+    width = max(map(len, said), default=0)
+    lines += [f"  {name:{width}}  {_first_words(text)}" for name, text in said.items()]
+    return "\n".join(lines)
+
+
+def _first_words(text: str, width: int = 80) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else f"{line[:width]}..."
 
 
 def _show_evaluation(evaluation: Evaluation, as_json: bool) -> int:

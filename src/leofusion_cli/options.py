@@ -2,7 +2,7 @@
 
 import argparse
 
-from .values import binding, column_pair
+from .values import binding, column_pair, member
 
 DTYPES = ["auto", "float32", "bfloat16", "float16"]
 MODEL_HELP = "an ensemble, a LEO or any Hub VLM; by default the packaged ensemble"
@@ -39,6 +39,13 @@ def runtime_options(parser: argparse.ArgumentParser) -> None:
 
 
 def answering_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--members",
+        nargs="+",
+        type=member,
+        metavar="ID",
+        help="in place of a model, an unfitted team: Hub ids or folders, with any settings as ID,endpoint=URL",
+    )
     runtime_options(parser)
     parser.add_argument(
         "--bind",

@@ -9,6 +9,8 @@ from .columns import Columns, preview
 from .labels import by_text
 from .raw_table import RawTable
 
+_NO_LABELS = "pass --columns answer= if they are not labels"
+
 
 def checked_choices(choices: Sequence[str]) -> list[str]:
     """An empty list asks for open questions."""
@@ -38,9 +40,11 @@ def settle_classes(
     if unknown and raw.is_folder:
         raise ValueError(
             f"the class folder {unknown[0]!r} is none of the choices {preview(given or ())}; "
-            "rename or move it, or pass --columns answer= if the folders are not labels"
+            f"rename or move it, or {_NO_LABELS}"
         )
     if given is None and not is_open and "question" not in columns.named:
+        if len(classes) > MAX_CHOICES:
+            raise ValueError(f"{len(classes):,} classes, over the limit of {MAX_CHOICES:,}; {_NO_LABELS}")
         given = checked_choices(classes)
     elif unknown == classes:  # A `ClassLabel` may name letters or numbers.
         return columns, given

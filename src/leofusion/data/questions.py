@@ -76,10 +76,13 @@ class QuestionTable:
         """Whether the source or the caller gave the rows a question."""
         return bool(self.question) or "question" in self.columns
 
-    def with_defaults(self, question: str | None, choices: Sequence[str] | None) -> QuestionTable:
+    def with_defaults(
+        self, question: str | None, choices: Sequence[str] | None, labelled: bool = True
+    ) -> QuestionTable:
         """The same rows with this question if they have none, and then with these options unless they were given some.
 
         The options take the place of the names of class folders. Rows that ask another question stay as they are.
+        Unless the rows have to be `labelled`, their classes need not be among the options.
         """
         if not question or (self.has_question and self.question != question):
             return self
@@ -87,6 +90,8 @@ class QuestionTable:
         has_choices = "choices" in self.columns or self._builder.columns.options
         if reading.choices is None and not has_choices and reading.mapping.get("choices") != "":
             reading = replace(reading, choices=list(choices or ()))
+            if not labelled:
+                reading = replace(reading, mapping={**reading.mapping, "answer": ""})
         with faults_named(self._name):
             return QuestionTable(self._raw, reading, self._name)
 
@@ -200,7 +205,7 @@ def read_questions(
     if root and not root.is_dir():
         raise ValueError(f"The image root {image_root} is not a folder.")
     with faults_named(name):
-        raw = flatten_layout(open_source(source, mapping))
+        raw = flatten_layout(open_source(source, mapping.values(), has_classes=mapping.get("answer") != ""))
         return QuestionTable(replace(raw, folder=root or raw.folder), reading, name)
 
 

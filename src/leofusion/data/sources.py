@@ -19,10 +19,13 @@ _QUESTION_COLUMNS = [
 ]
 
 
-def open_source(source: object, mapping: Mapping[str, str]) -> RawTable:
-    """`mapping` holds the column names that the user gave, which help to find a spreadsheet's header."""
+def open_source(source: object, mapped: Collection[str], has_classes: bool = True) -> RawTable:
+    """`mapped` holds the column names that the user gave, which help to find a spreadsheet's header.
+
+    Without `has_classes`, the folders that pictures lie in mean nothing.
+    """
     if isinstance(source, (str, os.PathLike)):
-        return _open_named(source, mapping)
+        return _open_named(source, mapped, has_classes)
     # Importing datasets takes seconds, and nobody holds one of its objects without having imported it.
     if any(kind.__module__.startswith("datasets.") for kind in type(source).__mro__):
         import datasets
@@ -42,20 +45,20 @@ def _records_of_frame(frame: Any) -> list[Record]:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def _open_named(source: str | os.PathLike[str], mapping: Mapping[str, str]) -> RawTable:
+def _open_named(source: str | os.PathLike[str], mapped: Collection[str], has_classes: bool) -> RawTable:
     path = Path(os.path.abspath(os.path.expanduser(source)))
     if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
         import datasets
 
         return read_dataset(datasets.load_from_disk(str(path)))
     if path.is_dir():
-        return _open_folder(path, mapping)
+        return _open_folder(path, mapped, has_classes)
     if not path.exists():
         hub = HUB_ID.fullmatch(source) if isinstance(source, str) and path.suffix.lower() not in SUFFIXES else None
         if hub is None:
             raise ValueError("no such file or folder")
         return read_hub(*hub.groups())
-    return _open_file(path, mapping.values())
+    return _open_file(path, mapped)
 
 
 def _open_file(path: Path, mapped: Collection[str]) -> RawTable:
@@ -71,37 +74,36 @@ def _open_file(path: Path, mapped: Collection[str]) -> RawTable:
     raise ValueError(f"cannot read {suffix or 'suffixless'} files; use one of {', '.join(SUFFIXES)}")
 
 
-def _open_folder(folder: Path, mapping: Mapping[str, str]) -> RawTable:
+def _open_folder(folder: Path, mapped: Collection[str], has_classes: bool) -> RawTable:
     for name in ("data.parquet", "records.parquet"):
         if (folder / name).is_file():
             return read_parquet(folder / name)
-    has_classes = mapping.get("answer") != ""
     files = sorted(file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not is_litter(file.name))
     metadata = [file for file in files if file.stem.lower() == "metadata"]
     pictures = find_pictures(folder)
     if pictures:
-        files = _question_files(metadata, pictures, mapping) or _question_files(files, pictures, mapping)
+        files = _question_files(metadata, pictures, mapped) or _question_files(files, pictures, mapped)
     if len(files) > 1:
         raise ValueError(f"the folder holds {len(files)} data files ({files[0].name}, {files[1].name}); name one")
     if files:
-        table = _open_file(files[0], mapping.values())
+        table = _open_file(files[0], mapped)
         return described_pictures(table, has_classes) if files[0] in metadata else table
     if not pictures:
         raise ValueError(f"the folder holds no data file ({', '.join(SUFFIXES)}) and no picture")
     return read_pictures(folder, pictures, has_classes)
 
 
-def _question_files(files: Sequence[Path], pictures: Sequence[str], mapping: Mapping[str, str]) -> list[Path]:
+def _question_files(files: Sequence[Path], pictures: Sequence[str], mapped: Collection[str]) -> list[Path]:
     """Without what else lies among pictures: their sidecars, answers that `predict` wrote, lists of labels."""
     sidecars = {*pictures, *(os.path.splitext(picture)[0] for picture in pictures)}
     others = [file for file in files if not Path(f"{file}.journal").exists()]
     if sum(file.stem in sidecars for file in others) > 1:
         others = [file for file in others if file.stem not in sidecars]
-    return [file for file in others if _holds_questions(file, [name for name in mapping.values() if name])]
+    return [file for file in others if _holds_questions(file, mapped)]
 
 
 def _holds_questions(file: Path, mapped: Collection[str]) -> bool:
     try:
-        return first_column((*_QUESTION_COLUMNS, *mapped), _open_file(file, mapped).names) is not None
+        return first_column((*_QUESTION_COLUMNS, *filter(None, mapped)), _open_file(file, mapped).names) is not None
     except ValueError as error:
         raise ValueError(f"{file.name}: {error}") from error

@@ -8,8 +8,9 @@ from transformers import PreTrainedConfig
 from transformers.utils import find_adapter_config_file
 
 from ..configuration.configuration_v3fusion import Json, V3FusionConfig
+from ..data import QuestionTable
 from ..modeling.modeling_v3fusion import V3FusionModel
-from ..pipelines.member_binding import MemberSource
+from ..pipelines.member_binding import Members, MemberSource
 from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
 from ..pipelines.results import Result
 from ..processing.pictures import ImageSource
@@ -20,19 +21,23 @@ type ModelSource = V3FusionPipeline | MemberSource | None
 
 def ask(
     image: ImageSource,
-    question: str,
+    question: str | None = None,
     choices: Sequence[str] | None = None,
     model: ModelSource = None,
     hint: str = "",
+    *,
+    members: Members | None = None,
     **settings: Unpack[PipelineSettings],
 ) -> Result:
     """Answer one question.
 
     Args:
         image: A path, a URL, bytes, a PIL image or an array.
+        question: By default the one that the ensemble was fitted on, with its options.
         choices: The options; `None` for an open question.
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
         hint: Context for the question.
+        members: In place of `model`, an unfitted team.
         settings: Those of `V3FusionPipeline`.
 
     Returns:
@@ -42,12 +47,29 @@ def ask(
         >>> ask("examples/chart.png", "Which year is highest?", ["2020", "2021"])["answer"]
         '2021'
     """
-    vqa = load_pipeline(model, **settings)
+    vqa = load_pipeline(model, members, **settings)
+    if not (question or vqa.model.config.question):
+        raise ValueError("The question is missing, and the model was not fitted on a single one.")
     return vqa(image=image, question=question, choices=choices, hint=hint)
 
 
-def load_pipeline(model: ModelSource = None, **settings: Unpack[PipelineSettings]) -> V3FusionPipeline:
-    """A pipeline from an ensemble's folder or Hub id, or from one VLM as a team of one. A pipeline stays as it is."""
+def check_question(table: QuestionTable, vqa: V3FusionPipeline) -> None:
+    """Only recorded outputs can be answered without a question."""
+    if not table.has_question and not vqa.slots.keys() & set(table.extra_columns):
+        raise ValueError(
+            "The data has no question, and the model was not fitted on a single one. "
+            "Pass --question, or name its column with --columns question=NAME."
+        )
+
+
+def load_pipeline(
+    model: ModelSource = None, members: Members | None = None, **settings: Unpack[PipelineSettings]
+) -> V3FusionPipeline:
+    """A pipeline from an ensemble's folder or Hub id, from one VLM, or from `members`. A pipeline stays as it is."""
+    if members is not None:
+        if model is not None:
+            raise ValueError("Give a model or members, not both. To change an ensemble's member, use --bind.")
+        return V3FusionPipeline(members=members, **settings)
     if hasattr(model, "answer_windows"):  # not `isinstance`: a checkpoint's copy of the class is another class
         if settings:
             raise ValueError(f"A pipeline keeps its own settings: give {', '.join(settings)} to `pipeline` instead.")

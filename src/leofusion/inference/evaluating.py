@@ -12,16 +12,18 @@ import numpy as np
 from ..configuration.configuration_v3fusion import Kind, V3FusionConfig
 from ..data import QuestionTable, Source, read_questions
 from ..data.cells import as_text
+from ..data.corrections import with_labels
 from ..evaluation.classes import Classes
 from ..evaluation.comparison import RivalScores, compare, verification
 from ..evaluation.figures import Evaluation, FurtherFigures, KindFigures
 from ..evaluation.saved_answers import read_answers
 from ..evaluation.scoring import Answer, Scorer, Scores
 from ..modeling.modeling_v3fusion import V3FusionModel
+from ..pipelines.member_binding import Members
 from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
 from ..records.member_columns import find_members
 from ..records.runs import Run
-from .asking import ModelSource, load_pipeline
+from .asking import ModelSource, check_question, load_pipeline
 from .model_answers import ModelAnswer, answer_rows
 from .replaying import replaying
 from .scored_rows import select_rows
@@ -33,7 +35,9 @@ def evaluate(
     model: ModelSource = None,
     data: Source = (),
     *,
+    members: Members | None = None,
     answers: Source | None = None,
+    labels: str | os.PathLike[str] | None = None,
     metric: str | None = None,
     judge: str | None = None,
     records: str | Path | None = None,
@@ -49,7 +53,9 @@ def evaluate(
     Args:
         model: An ensemble, a LEO, any Hub VLM or a member's column in `data`; by default the packaged ensemble.
         data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
+        members: In place of `model`, an unfitted team.
         answers: In place of `model`: what `predict` wrote, any table of ids and answers, or answers by id.
+        labels: A file of labels or corrections, joined by `id`. They win over the data's.
         metric: For open questions; by default the one that suits the data. "driving" adds BLEU, METEOR and CIDEr.
         judge: A classifier such as Lingo-Judge, to score open answers as well.
         records: A folder to keep the members' outputs in, so that the run can be resumed and reused.
@@ -62,12 +68,18 @@ def evaluate(
         >>> evaluate("my-ensemble", "test.parquet")["score"]
         {'value': 0.85, 'low': 0.82, 'high': 0.88}
     """
-    if model is not None and answers is not None:
+    if (model is not None or members is not None) and answers is not None:
         raise ValueError("Give a model or saved answers, not both.")
     table = read_questions(
         data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root
     )
-    vqa = _load(model, table, settings) if answers is None else None
+    vqa = _load(model, members, table, settings) if answers is None else None
+    if vqa:
+        table = table.with_defaults(vqa.model.config.question, vqa.model.config.choices)
+    if labels is not None:
+        (table,) = with_labels([table], labels)
+    if vqa:
+        check_question(table, vqa)
     run = Run(Path(), len(table))
     rows_by_kind, left_out = select_rows(table, vqa.model if vqa else None, run)
     scorers = {kind: Scorer.for_rows(kind, rows, metric, judge) for kind, rows in rows_by_kind.items()}
@@ -117,12 +129,16 @@ def evaluate(
     return evaluation
 
 
-def _load(model: ModelSource, table: QuestionTable, settings: PipelineSettings) -> V3FusionPipeline:
+def _load(
+    model: ModelSource, members: Members | None, table: QuestionTable, settings: PipelineSettings
+) -> V3FusionPipeline:
     """A member whose column is at hand needs neither a model nor the network."""
-    if isinstance(model, str) and model in table.extra_columns:
-        members = [member.to_dict() for member in find_members([table], [model])]
-        return V3FusionPipeline(V3FusionModel(V3FusionConfig(members=members)), **settings)
-    return load_pipeline(model, **settings)
+    wanted = [model] if members is None else list(members)
+    recorded = [name for name in wanted if isinstance(name, str) and name in table.extra_columns]
+    if recorded and recorded == wanted and None in (model, members):
+        configs = [member.to_dict() for member in find_members([table], recorded)]
+        return V3FusionPipeline(V3FusionModel(V3FusionConfig(members=configs)), **settings)
+    return load_pipeline(model, members, **settings)
 
 
 def _nothing_scored(left_out: Mapping[str, int], failures: Sequence[str]) -> ValueError:

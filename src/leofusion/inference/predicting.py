@@ -14,6 +14,7 @@ from ..configuration.configuration_v3fusion import Json
 from ..data import Source, read_questions
 from ..data.row_fingerprints import row_fingerprint
 from ..modeling.modeling_v3fusion import format_1_key
+from ..pipelines.member_binding import Members
 from ..pipelines.member_fingerprints import weights_digest
 from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
 from ..pipelines.results import Result
@@ -21,7 +22,7 @@ from ..processing.questions import RowError
 from ..records.journal import Journal, go_on_as_begun
 from ..records.member_journals import what_runs
 from ..records.runs import Rows, Run, progress, replacing, rows_to_ask, shrinking, write_whole
-from .asking import ModelSource, load_pipeline
+from .asking import ModelSource, check_question, load_pipeline
 from .replaying import replaying
 
 REMEDY = "Use another --out, or pass --overwrite."
@@ -32,6 +33,7 @@ def predict(
     data: Source = (),
     out: str | Path = "answers.jsonl",
     *,
+    members: Members | None = None,
     columns: Mapping[str, str] | None = None,
     limit: int | None = None,
     question: str | None = None,
@@ -48,6 +50,7 @@ def predict(
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
         data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
+        members: In place of `model`, an unfitted team.
         overwrite: Start afresh, replacing `out`.
         settings: Those of `V3FusionPipeline`.
 
@@ -64,7 +67,9 @@ def predict(
     path = Path(out).expanduser()
     journal_path = Path(f"{path}.journal")
     _check_out(path, data, is_ours=overwrite or journal_path.exists())
-    vqa = load_pipeline(model, **settings)
+    vqa = load_pipeline(model, members, **settings)
+    table = table.with_defaults(vqa.model.config.question, vqa.model.config.choices, labelled=False)
+    check_question(table, vqa)
     if not overwrite and not vqa.model.config.tasks:
         for slot in vqa.slots.values():
             go_on_as_begun(slot.config, journal_path)

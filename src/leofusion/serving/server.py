@@ -10,6 +10,7 @@ from typing import Unpack
 import uvicorn
 
 from ..inference.asking import ModelSource, load_pipeline
+from ..pipelines.member_binding import Members
 from ..pipelines.pipeline_v3fusion import PipelineSettings
 from .app import build_app
 from .guard import Guard
@@ -24,6 +25,7 @@ logger = logging.getLogger("leofusion")
 class ServerSettings(PipelineSettings, total=False):
     """The keyword arguments of `serve`."""
 
+    members: Members | None
     host: str
     public: bool
     max_queue: int
@@ -40,6 +42,7 @@ def serve(model: ModelSource = None, port: int = 8000, **settings: Unpack[Server
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
         port: 0 picks a free one.
+        members: In place of `model`, an unfitted team.
         host: The address to listen on; by default this machine alone.
         public: Serve beyond this machine without a key.
         max_queue: The most requests under way; any further one gets a 429.
@@ -59,6 +62,7 @@ def prepare_server(
     model: ModelSource = None,
     port: int = 8000,
     *,
+    members: Members | None = None,
     host: str = "127.0.0.1",
     public: bool = False,
     max_queue: int = 64,
@@ -79,7 +83,7 @@ def prepare_server(
     try:
         if not (is_local or key or public):
             raise ValueError(f"Anyone who can reach {host} could use it: set {KEY_VARIABLE}, or pass --public.")
-        service = Service(load_pipeline(model, **settings))
+        service = Service(load_pipeline(model, members, **settings))
     except BaseException:
         listener.close()
         raise
