@@ -43,7 +43,7 @@ class ChoiceFeatures:
         keys = torch.tensor([_option_keys(question, log_probs.shape[2]) for question in questions])
         offered = keys != 0
         log_probs = log_probs.clamp(min=LOG_FLOOR) * offered[:, None]
-        return cls(log_probs, offered, keys, _bags_of_words(questions), [embeddings_of(member) for member in outputs])
+        return cls(log_probs, offered, keys, bags_of_words(questions), [embeddings_of(member) for member in outputs])
 
     def take(self, rows: np.ndarray | slice = slice(None), members: Sequence[int] | None = None) -> ChoiceFeatures:
         members = list(range(len(self.embeddings)) if members is None else members)
@@ -75,7 +75,7 @@ def _option_keys(question: Question, width: int) -> list[int]:
     return keys
 
 
-def _bags_of_words(questions: Sequence[Question]) -> torch.Tensor:
+def bags_of_words(questions: Sequence[Question]) -> torch.Tensor:
     places = [(row, (key >> 1) % WORD_BINS) for row, q in enumerate(questions) for key in word_keys(q.text)]
     rows, bins = torch.tensor(places, dtype=torch.long).reshape(-1, 2).T
     bags = torch.zeros(len(questions), WORD_BINS)

@@ -55,6 +55,8 @@ class Ranking:
         rectified: Like `values`, for the rows whose uncertainty is too high. For options, the members' mean.
         supported: `(rows,)` whether the head was fitted for such a row.
         without_prior: Like `values`, from the members' scores alone, where the head also has a prior on options.
+        from_features: `(rows,)` whether it learned this very question from the members' features. Their own answers
+            may then be worthless, and are nothing to fall back on.
     """
 
     values: torch.Tensor
@@ -63,6 +65,7 @@ class Ranking:
     rectified: torch.Tensor
     supported: torch.Tensor
     without_prior: torch.Tensor | None = None
+    from_features: torch.Tensor | None = None
 
     def rectify(self, threshold: float | None) -> Self:
         if threshold is not None:
@@ -93,6 +96,11 @@ class Ranking:
         if self.texts is not None:
             return torch.ones_like(self.supported)
         return self._at_top(self.rectified) >= self.rectified.amax(1)
+
+    @property
+    def stands_alone(self) -> torch.Tensor:
+        """`(rows,)` whether the head's answer needs no member's support."""
+        return torch.zeros_like(self.supported) if self.from_features is None else self.from_features & self.supported
 
     def _at_top(self, values: torch.Tensor) -> torch.Tensor:
         return values.gather(1, self.values.argmax(1, keepdim=True))[:, 0]

@@ -20,6 +20,7 @@ from .consensus import ConsensusHead, LikelihoodHead
 from .heads import FORMAT_1_NAMES, FittedModule, Head, TeamOutputs, frozen
 from .led_head import LedHead
 from .novelty import ImageNovelty, WordingNovelty
+from .stop_gate import StopGate, gate_inputs
 
 if TYPE_CHECKING:  # Remote code is found by its imports: this one keeps the pipeline in every saved copy.
     from ..pipelines.pipeline_v3fusion import V3FusionPipeline  # noqa: F401
@@ -47,6 +48,7 @@ class V3FusionModel(PreTrainedModel):
     Attributes:
         heads: By kind of question, a `Head` for each length of the team's prefix, or one for all.
         novelty, wording: By kind of question, the tests that an image and a question are like the fitted ones.
+        stop_gates: By kind of question and members consulted, as "open_1", any `StopGate`.
         fitted_keys, fitted_pictures: Fingerprints of the fitted rows.
 
     Example:
@@ -63,6 +65,7 @@ class V3FusionModel(PreTrainedModel):
         self.heads = nn.ModuleDict()
         self.novelty = nn.ModuleDict()
         self.wording = nn.ModuleDict()
+        self.stop_gates = nn.ModuleDict()
         for kind in KINDS:
             task = config.task(kind)
             self.heads[kind] = nn.ModuleList(HEAD_TYPES[head["kind"]].from_config(head) for head in task.heads)
@@ -70,6 +73,8 @@ class V3FusionModel(PreTrainedModel):
                 self.novelty[kind] = ImageNovelty.from_config(task.novelty)
             if task.wording:
                 self.wording[kind] = WordingNovelty.from_config(task.wording)
+            for size, gate in task.stop_gates.items():
+                self.stop_gates[f"{kind}_{size}"] = StopGate.from_config(gate)
         self.fitted_pictures = FittedPictures.from_config(config.fitted_pictures or {})
         self.register_buffer("fitted_keys", torch.zeros(config.fitted_rows, dtype=torch.int64))
         # transformers reads a model's device and dtype off a parameter, and unfitted heads have none.
@@ -95,6 +100,15 @@ class V3FusionModel(PreTrainedModel):
         for test in tests:
             passed &= test(questions, outputs)
         return passed
+
+    def stop_confidence(
+        self, kind: Kind, questions: Sequence[Question], outputs: TeamOutputs, confidence: torch.Tensor
+    ) -> torch.Tensor:
+        """`(rows,)` what a stop is applied to: the head's `confidence`, unless a gate was fitted."""
+        name = f"{kind}_{len(outputs)}"
+        if name not in self.stop_gates:
+            return confidence
+        return self.stop_gates[name](gate_inputs(questions, outputs, confidence))
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Write the config, the weights and the code; and the model card, unless the one there has been edited."""

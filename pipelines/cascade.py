@@ -27,11 +27,13 @@ class Fusion:
     Attributes:
         in_distribution: `(rows,)` whether the row is like the fitted ones, so that the calibration holds.
         verification_confidence: `(rows,)` what the threshold for `verified` is applied to, or `UNVERIFIABLE`.
+        stop_confidence: `(rows,)` what a stop is applied to.
     """
 
     ranking: Ranking
     in_distribution: torch.Tensor
     verification_confidence: torch.Tensor
+    stop_confidence: torch.Tensor
 
 
 @dataclass
@@ -49,6 +51,12 @@ class Prediction:
     fusion: Fusion | None = None
     row: int = 0
 
+    def passes(self, threshold: float | None) -> bool:
+        """Whether the error bound's threshold verifies it."""
+        if self.fusion is None or threshold is None:
+            return False
+        return self.fusion.verification_confidence[self.row].item() >= threshold
+
 
 @torch.no_grad()
 def fuse(
@@ -58,13 +66,17 @@ def fuse(
     ranking = model.head(kind, len(outputs)).rank(questions, outputs)
     ranking.rectify(task.uncertainty_threshold)
     in_distribution = model.in_distribution(kind, questions, outputs) & (not task.stale)
-    if task.stale or not task.general:
+    if task.stale:
         ranking.restrict(in_distribution)
+    elif not task.general:
+        ranking.restrict(in_distribution | ranking.stands_alone)
     in_distribution &= ranking.supported
-    is_verifiable = in_distribution & ranking.agrees_with_mean
+    is_verifiable = in_distribution & (ranking.agrees_with_mean | ranking.stands_alone)
     if task.protected:
         is_verifiable &= torch.tensor([classes_are_protected(question, task.protected) for question in questions])
-    return Fusion(ranking, in_distribution, ranking.confidence_without_prior.masked_fill(~is_verifiable, UNVERIFIABLE))
+    verification_confidence = ranking.confidence_without_prior.masked_fill(~is_verifiable, UNVERIFIABLE)
+    stop_confidence = model.stop_confidence(kind, questions, outputs, ranking.confidence)
+    return Fusion(ranking, in_distribution, verification_confidence, stop_confidence)
 
 
 class Cascade:
@@ -140,7 +152,7 @@ class Cascade:
         outputs = [[prediction.outputs[name] for prediction in predictions] for name in self.task.team[:size]]
         fusion = fuse(self.model, self.kind, self.task, questions, outputs)
         # What the stops were fitted on says nothing of other rows, so those get the whole team.
-        is_sure = (fusion.ranking.confidence >= stop) & fusion.in_distribution
+        is_sure = (fusion.stop_confidence >= stop) & fusion.in_distribution
         for row, (prediction, sure) in enumerate(zip(predictions, is_sure.tolist(), strict=True)):
             if sure or size == len(self.team):
                 prediction.fusion = fusion
@@ -173,8 +185,23 @@ def _unrated(prediction: Prediction, name: str) -> list[str]:
 
 def _pool_the_rest(prediction: Prediction) -> None:
     """The fitted heads need every member that they were fitted with, so after a failure the others are pooled."""
-    if not prediction.outputs:
-        return
+    if prediction.outputs:
+        _pool(prediction, list(prediction.outputs.values()))
+
+
+def _pool(prediction: Prediction, outputs: Sequence[MemberOutput]) -> None:
     head = HEAD_TYPES[UNFITTED_HEADS[prediction.question.kind]]()
-    ranking = head.rank([prediction.question], [[output] for output in prediction.outputs.values()])
-    prediction.fusion = Fusion(ranking, torch.tensor([False]), torch.tensor([UNVERIFIABLE]))
+    ranking = head.rank([prediction.question], [[output] for output in outputs])
+    prediction.fusion = Fusion(ranking, torch.tensor([False]), torch.tensor([UNVERIFIABLE]), ranking.confidence)
+    prediction.row = 0
+
+
+def hand_over(slot: MemberSlot, predictions: Sequence[Prediction]) -> None:
+    """This member's answer takes the place of any other, unless it fails."""
+    outputs = slot.consult([prediction.question for prediction in predictions])
+    for prediction, output in zip(predictions, outputs, strict=True):
+        if isinstance(output, RowError):
+            prediction.failed[slot.name] = output
+        else:
+            prediction.outputs[slot.name] = output
+            _pool(prediction, [output])

@@ -7,16 +7,20 @@ import time
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from itertools import count
+from operator import add
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
 
 from huggingface_hub import ChatCompletionOutput, ChatCompletionOutputComplete, InferenceClient
 from huggingface_hub.errors import HfHubHTTPError, InferenceTimeoutError, OfflineModeIsEnabled
 from huggingface_hub.utils import httpx
 
+from ..configuration.configuration_v3fusion import MemberConfig
 from ..processing.answer_text import THINKING_TOKENS, THOUGHT_END, THOUGHT_START
+from ..processing.member_outputs import Usage
 from .member_fingerprints import short_hash
+from .spending import Ledger
 
 type RequestJson = dict[str, Any]  # a message, or a request's other fields
 
@@ -184,21 +188,32 @@ class RequestForm:
         return self
 
 
+class Reply(NamedTuple):
+    choice: ChatCompletionOutputComplete
+    usage: Usage | None  # with that of the attempts before it
+
+
 class Dialect:
     """Which fields a server's model takes, and how to keep it from thinking. Both are learned from its replies."""
 
-    def __init__(self, endpoint: Endpoint, model: str) -> None:
+    def __init__(self, endpoint: Endpoint, member: MemberConfig, ledger: Ledger) -> None:
         self.endpoint = endpoint
-        self.model = model
+        self.member = member
+        self.ledger = ledger
         self.form = RequestForm()
         self.reported_model: str | None = None  # by the latest reply
         self._lock = Lock()
 
-    def complete(self, messages: list[RequestJson], length: int) -> ChatCompletionOutputComplete:
-        """The reply's first choice. Each change of form gives something up, so the attempts are few."""
+    def complete(self, messages: list[RequestJson], input_tokens: int, length: int) -> Reply:
+        """`input_tokens` is a guess. Each change of form gives something up, so the attempts are few."""
         form = self.form
+        fields = form.fields(length, self.endpoint.top_logprobs)
+        usage = None
         try:
-            reply = self.endpoint.complete(self.model, messages, form.fields(length, self.endpoint.top_logprobs))
+            with self.ledger.paying(self.member, Usage(input_tokens, fields[form.length_field])) as bill:
+                reply = self.endpoint.complete(self.member.served_as or "", messages, fields)
+                bill.is_answered = True
+                bill.usage = usage = _usage_of(reply)
         except RefusedRequest as refusal:
             better = form.without(str(refusal))
             if better == form and "logprob" in str(refusal).lower():
@@ -208,12 +223,24 @@ class Dialect:
         else:
             if form.lets_it_think or not _has_thought(reply):
                 self.reported_model = reply.model
-                return reply.choices[0]
+                return Reply(reply.choices[0], usage)
             better = replace(form, switch=form.switch + 1)
         with self._lock:
             if self.form is form:  # otherwise another request has learned as much already
                 self.form = better
-        return self.complete(messages, length)
+        choice, later = self.complete(messages, input_tokens, length)
+        return Reply(choice, Usage(*map(add, usage, later)) if usage and later else later)
+
+
+def _usage_of(reply: ChatCompletionOutput) -> Usage | None:
+    """Gemini leaves its thoughts out of the completion's tokens, and bills them all the same."""
+    counts: RequestJson = reply.usage if isinstance(reply.usage, dict) else {}
+    prompt = counts.get("prompt_tokens")
+    completion = counts.get("completion_tokens")
+    if not (isinstance(prompt, int) and isinstance(completion, int)):
+        return None
+    total = counts.get("total_tokens")
+    return Usage(prompt, max(completion, total - prompt) if isinstance(total, int) else completion)
 
 
 def ran_out(choice: ChatCompletionOutputComplete) -> bool:

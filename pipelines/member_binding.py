@@ -1,18 +1,19 @@
 """From members as a caller names them to their slots. A caller's settings are read here, and nowhere else."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 
 from huggingface_hub import HfApi, is_offline_mode
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from ..configuration.configuration_v3fusion import SELDOM_SET, Json, MemberConfig
+from ..configuration.configuration_v3fusion import PRICES, SELDOM_SET, Json, MemberConfig
 from .endpoint_client import Endpoint
 from .member_fingerprints import object_fingerprint, weights_digest
 from .member_loading import encoder_kind
 from .member_slots import MemberSlot
 from .members import Member, Runtime
+from .spending import Ledger
 
 # A Hub id, a folder or an address; a dict of the settings of `MemberConfig`, `Endpoint` and `PLACEMENT`; or an object.
 type MemberSource = str | os.PathLike[str] | Json | Member
@@ -52,11 +53,17 @@ def fitted_slot(config: MemberConfig, runtime: Runtime) -> MemberSlot:
     return slot
 
 
-def bind_members(slots: dict[str, MemberSlot], bind: Mapping[str, MemberSource], runtime: Runtime) -> None:
-    """Put other models in some slots, or the same ones elsewhere. What a binding does not say stays."""
+def bind_members(
+    slots: dict[str, MemberSlot], bind: Mapping[str, MemberSource], runtime: Runtime, pruned: Mapping[str, str]
+) -> None:
+    """Put other models in some slots, or the same ones elsewhere. What a binding does not say stays.
+
+    `pruned` says why each other member of the pool is not in the ensemble.
+    """
     for name, member in bind.items():
         if name not in slots:
-            raise ValueError(f"Unknown member {name!r} in bind; the members are {', '.join(slots)}.")
+            why = f"was pruned ({pruned[name]}), so leave it out" if name in pruned else "is unknown"
+            raise ValueError(f"Member {name!r} in bind {why}; the members are {', '.join(slots)}.")
         before = slots[name]
         settings = _settings_of(member)
         if settings is None:
@@ -64,9 +71,29 @@ def bind_members(slots: dict[str, MemberSlot], bind: Mapping[str, MemberSource],
             slot.config = MemberConfig.from_dict(_untied(before.config) | {"fingerprint": slot.config.fingerprint})
         else:
             slot = _rebound(before, settings | {"name": name}, runtime)
-        only_moved = settings is not None and before.endpoint is None and settings.keys() <= set(PLACEMENT)
+        only_moved = settings is not None and before.endpoint is None and settings.keys() <= {*PLACEMENT, *PRICES}
         slot.is_as_fitted = before.is_as_fitted and (only_moved or slot.config.scores_as(before.config))
         slots[name] = slot
+
+
+def share_weights(slots: Iterable[MemberSlot]) -> None:
+    """One VLM at several resolutions is loaded once."""
+    first: dict[Hashable, MemberSlot] = {}
+    for slot in slots:
+        config = slot.config
+        if config.model and not config.encoder and not slot.endpoint:
+            placement = str(slot.runtime.device), slot.runtime.dtype
+            owner = first.setdefault(
+                (config.model, config.revision, config.quantize, config.resolution, placement), slot
+            )
+            slot.weights_of = None if owner is slot else owner
+
+
+def check_prices(slots: Iterable[MemberSlot], ledger: Ledger) -> None:
+    """A limit on spending that some requests would escape is refused."""
+    for slot in slots:
+        if ledger.limit is not None and slot.endpoint and slot.config.input_price is None:
+            raise ValueError(f"max_spend needs prices: give member {slot.name!r} its input_price and output_price.")
 
 
 def _rebound(before: MemberSlot, settings: Json, runtime: Runtime) -> MemberSlot:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import accumulate
 from string import ascii_uppercase as LETTERS
 from threading import Thread
+from typing import NamedTuple
 
 import torch
 from huggingface_hub import ChatCompletionOutputLogprob as Token
@@ -17,28 +18,38 @@ from PIL import Image
 
 from ..configuration.configuration_v3fusion import MemberConfig
 from ..processing.answer_text import THOUGHT_END, final_answer, parse_choice
-from ..processing.member_outputs import MemberOutput, named_probabilities, over_all_choices
+from ..processing.member_outputs import MemberOutput, Usage, named_probabilities, over_all_choices
 from ..processing.plain_text import split_markup
 from ..processing.prompts import bind_images, choice_scoring, prompt_text, token_limit
 from ..processing.questions import Question, RowError
-from ..processing.tile_budget import shrunk
+from ..processing.tile_budget import NOMINAL_TILE, shrunk
 from .endpoint_client import Dialect, Endpoint, ran_out
+from .spending import Ledger
 
 MOST_TILES = 20  # 4 megapixels, where the member sets no limit: servers refuse very large requests
 LEAST_PROBABILITY = 1e-9
 SCOUT_SECONDS = 30
+TEMPLATE_TOKENS = 50
+PIXELS_A_TOKEN = 28 * 28  # as Qwen counts, and more tokens than most do
+IMAGE_TOKENS = 1200  # besides those, for servers that enlarge a small picture
 LONGEST_END_TOKEN = 24  # characters; some servers list it among the tokens
 LETTER_TOKEN = re.compile(r"[\s(\[*\"'`▁Ġ]*([A-Z])[\s)\].:*\"'`]*")
 
 type Ask = Callable[[Question], MemberOutput]
 
 
+class Completion(NamedTuple):
+    text: str
+    tokens: list[Token]
+    usage: Usage | None
+
+
 class EndpointMember:
-    def __init__(self, config: MemberConfig, endpoint: Endpoint) -> None:
+    def __init__(self, config: MemberConfig, endpoint: Endpoint, ledger: Ledger) -> None:
         endpoint.key()  # a missing key is the caller's to mend, and no failure to pool around
         self.config = config
         self.endpoint = endpoint
-        self.dialect = Dialect(endpoint, config.served_as or "")
+        self.dialect = Dialect(endpoint, config, ledger)
         self._outage: RowError | None = None
         self._scout: Thread | None = None
         self._answered = 0
@@ -52,7 +63,9 @@ class EndpointMember:
     def reported_model(self) -> str | None:
         """The model that the server says it runs under this member's name; `None` if it cannot be asked."""
         with suppress(OSError, ValueError):
-            self.dialect.complete([{"role": "user", "content": [{"type": "text", "text": "Say yes."}]}], 16)
+            self.dialect.complete(
+                [{"role": "user", "content": [{"type": "text", "text": "Say yes."}]}], TEMPLATE_TOKENS, 16
+            )
         return self.dialect.reported_model
 
     def _each(self, ask: Ask, questions: Sequence[Question]) -> list[MemberOutput | RowError]:
@@ -69,6 +82,7 @@ class EndpointMember:
         output: MemberOutput | RowError
         try:
             output = ask(question)
+            output.cost = self.config.cost_of(*output.usage) if output.usage else None
         except ConnectionError as error:
             output = RowError.of_member(error)
             if answered_before == self._answered:  # otherwise the server is up, and this question was too slow for it
@@ -85,7 +99,7 @@ class EndpointMember:
         # A server cannot score texts, so it is always shown the options.
         scoring = choice_scoring(question, "options" if self.config.scoring == "options" else "letters")
         prompt = prompt_text(question, scoring)
-        text, tokens = self._complete(question, prompt, self.config.choice_tiles, self.config.max_new_tokens)
+        text, tokens, usage = self._complete(question, prompt, self.config.choice_tiles, self.config.max_new_tokens)
         named = parse_choice(text, options)
         if named is None:
             raise OSError(f"its response names no option: {text[:100]!r}")
@@ -96,26 +110,36 @@ class EndpointMember:
             if token.token not in dict(listed):
                 listed.append((token.token, token.logprob))
             probabilities = letter_probabilities(listed, len(options))
-        return MemberOutput(over_all_choices(question, torch.tensor(probabilities).log()))
+        return MemberOutput(over_all_choices(question, torch.tensor(probabilities).log()), usage=usage)
 
     def _answer(self, question: Question) -> MemberOutput:
         length = token_limit(question, self.config.max_new_tokens)
-        text, tokens = self._complete(question, prompt_text(question), self.config.open_tiles, length)
+        text, tokens, usage = self._complete(question, prompt_text(question), self.config.open_tiles, length)
         likelihood = sum(math.nan if token.logprob is None else token.logprob for token in tokens)
-        return MemberOutput(text=text, log_likelihood=likelihood if tokens and math.isfinite(likelihood) else None)
+        is_known = tokens and math.isfinite(likelihood)
+        return MemberOutput(text=text, log_likelihood=likelihood if is_known else None, usage=usage)
 
-    def _complete(self, question: Question, prompt: str, max_tiles: int | None, length: int) -> tuple[str, list[Token]]:
+    def _complete(self, question: Question, prompt: str, max_tiles: int | None, length: int) -> Completion:
         content = [
             {"type": "text", "text": split_markup(part)}
             if isinstance(part, str)
             else {"type": "image_url", "image_url": {"url": data_url(question.pictures[part], max_tiles)}}
             for part in bind_images(prompt, len(question.pictures))
         ]
-        choice = self.dialect.complete([{"role": "user", "content": content}], length)
+        guess = _guess_tokens(prompt, question.pictures, max_tiles)
+        choice, usage = self.dialect.complete([{"role": "user", "content": content}], guess, length)
         text = choice.message.content
         if not isinstance(text, str) or not final_answer(text):
             raise OSError("its endpoint's reply holds no text" + (": it ran out of tokens" * ran_out(choice)))
-        return final_answer(text), _after_thoughts(list(getattr(choice.logprobs, "content", None) or ()), text)
+        tokens = list(getattr(choice.logprobs, "content", None) or ())
+        return Completion(final_answer(text), _after_thoughts(tokens, text), usage)
+
+
+def _guess_tokens(prompt: str, pictures: Sequence[Image.Image], max_tiles: int | None) -> int:
+    """On the high side."""
+    most_pixels = (max_tiles or MOST_TILES) * NOMINAL_TILE**2
+    pixels = sum(min(picture.width * picture.height, most_pixels) for picture in pictures)
+    return TEMPLATE_TOKENS + len(prompt.encode()) + IMAGE_TOKENS * len(pictures) + pixels // PIXELS_A_TOKEN
 
 
 def _after_thoughts(tokens: list[Token], text: str) -> list[Token]:

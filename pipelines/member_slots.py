@@ -33,6 +33,7 @@ class MemberSlot:
         runtime, endpoint: Where and how the caller has it run.
         is_as_fitted: Whether what runs here is what the ensemble was calibrated with.
         column_form: What the column to replay holds, where the whole of it has been seen.
+        weights_of: Another slot that has the same model, at another resolution.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class MemberSlot:
         self.cache: ImageCache = ImageCache()
         self.is_as_fitted = True
         self.column_form: ScoreForm | None = None
+        self.weights_of: MemberSlot | None = None
         self._member = member
         self._live_form: ScoreForm | None = None
         self._logged: set[str] = set()
@@ -98,7 +100,9 @@ class MemberSlot:
                 f"add its column to the data, or bind it with bind={{{self.name!r}: {missing}}}."
             )
         if self._member is None and self.endpoint:
-            self._member = EndpointMember(self.config, self.endpoint)
+            self._member = EndpointMember(self.config, self.endpoint, self.runtime.ledger)
+        if self._member is None and self.weights_of and isinstance(self.weights_of.member, VlmMember):
+            self._member = self.weights_of.member.viewed_as(self.config)
         if self._member is None:
             self._member = load_member(self.config, self.runtime, self.cache)
         return self._member
@@ -107,6 +111,8 @@ class MemberSlot:
         """Free a model that can be loaded again. Its encoded images stay."""
         if self.config.model is not None and self._member is not None:
             self._member = None
+            if self.weights_of:
+                self.weights_of.unload()
             gc.collect()  # an error's traceback may hold it in a cycle
             if torch.accelerator.is_available():
                 torch.accelerator.empty_cache()
@@ -142,6 +148,8 @@ class MemberSlot:
             live = [question for question in questions if question.kind == kind and question not in outputs]
             if not live:
                 continue
+            if self.config.encoder and kind == "open":
+                raise ValueError(f"Member {self.name!r} is an encoder, and can only choose among `choices`.")
             if not hasattr(self.member, METHODS[kind]):
                 raise ValueError(f"Member {self.name!r} has no `{METHODS[kind]}` method.")
             outputs |= self._run_each(self._live_outputs, live)

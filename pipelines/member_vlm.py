@@ -1,5 +1,6 @@
 """A member that is any model of `AutoModelForImageTextToText`, LEO included."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -60,6 +61,15 @@ class VlmMember:
         # An answer is over at the end of the turn, a full stop or a new line: "2" must not collect the mass of "20".
         marks = [self.tokenizer.encode(f"a{mark}", add_special_tokens=False)[-1:] for mark in ".\n"]
         self.stops = sorted({*self.runner.end_tokens, *chain.from_iterable(marks)})
+
+    def viewed_as(self, config: MemberConfig) -> VlmMember | None:
+        """The same weights under other limits on tiles. `None` where those limits change the model itself."""
+        if hasattr(self.model.config, "image_grid_pinpoints"):
+            return None
+        view = copy.copy(self)
+        view.config = config
+        view._thoughts = WeakKeyDictionary()
+        return view
 
     @torch.no_grad()
     def score_choices(self, questions: Sequence[Question]) -> list[MemberOutput]:

@@ -2,13 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 
 from ..processing.member_outputs import MemberOutput, PlainOutput
 from ..processing.questions import Question, RowError
+from .spending import Ledger
 
 type Device = str | int | torch.device | None
 type Dtype = str | torch.dtype | None
@@ -48,6 +49,7 @@ class Runtime:
     trust_remote_code: bool = False
     token: str | bool | None = None
     local_files_only: bool = False
+    ledger: Ledger = field(default_factory=Ledger, compare=False)
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:

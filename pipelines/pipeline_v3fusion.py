@@ -16,11 +16,13 @@ from ..configuration.configuration_v3fusion import KINDS, TASK, Kind, Policy, V3
 from ..configuration.remote_code import upload
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..processing.pictures import ImageSource
+from ..processing.prompts import asks_for_a_name
 from ..processing.questions import Question, Row, RowError, each_or_error
-from .cascade import Cascade, Prediction
-from .member_binding import Members, MemberSource, bind_members, fitted_slot, make_slots
+from .cascade import Cascade, Prediction, hand_over
+from .member_binding import Members, MemberSource, bind_members, check_prices, fitted_slot, make_slots, share_weights
 from .members import Device, Dtype, Runtime
 from .results import Result, result_of, set_floor
+from .spending import Ledger
 
 LIVE_BATCHES = 8  # per window: enough to sort by length, and to refill the batches that a cascade thins out
 REPLAYED_ROWS = 1024
@@ -50,6 +52,7 @@ class PipelineSettings(CallSettings, total=False):
     dtype: Dtype
     batch_size: int
     local_files_only: bool
+    max_spend: float | None
 
 
 class V3FusionPipeline(Pipeline):
@@ -64,6 +67,7 @@ class V3FusionPipeline(Pipeline):
         trust_remote_members: Let members run code of their own. `trust_remote_code` covers the ensemble alone.
         member_token: A Hub token for the members, if not the one that you are logged in with.
         device, dtype, batch_size: For the members. By default the best device, and the best dtype for it.
+        max_spend: The most money that this pipeline's requests may cost. Its endpoints need prices.
         cascade, budget, answer_set: Defaults for `__call__`.
 
     Example:
@@ -92,11 +96,15 @@ class V3FusionPipeline(Pipeline):
         batch_size: int = 8,
         task: str = TASK,
         local_files_only: bool = False,
+        max_spend: float | None = None,
         **settings: Any,
     ) -> None:
         if isinstance(device, int) and device < 0:
             device = "cpu"
-        self.runtime = Runtime(device, dtype, batch_size, trust_remote_members, member_token, local_files_only)
+        self.ledger = Ledger(max_spend)
+        self.runtime = Runtime(
+            device, dtype, batch_size, trust_remote_members, member_token, local_files_only, self.ledger
+        )
         if members is not None:
             self.slots = make_slots(members, self.runtime)
             model = V3FusionModel(V3FusionConfig(members=[slot.config.to_dict() for slot in self.slots.values()]))
@@ -104,7 +112,9 @@ class V3FusionPipeline(Pipeline):
             self.slots = {member.name: fitted_slot(member, self.runtime) for member in model.config.member_configs}
         else:
             raise ValueError(f"{getattr(model, 'name_or_path', model)} is no ensemble; pass a VLM in members=[...].")
-        bind_members(self.slots, bind or {}, self.runtime)
+        bind_members(self.slots, bind or {}, self.runtime, model.config.pruned)
+        share_weights(self.slots.values())
+        check_prices(self.slots.values(), self.ledger)
         # Fusion is a few small products, which a GPU would only slow down.
         super().__init__(model=model.cpu(), task=task, device="cpu", **settings)
         self.defaults = cast("CallSettings", {name: settings[name] for name in settings.keys() & CALL_SETTINGS})
@@ -125,6 +135,10 @@ class V3FusionPipeline(Pipeline):
         """Answer one question, or rows of `image` (or `images`), `question`, and optionally `choices` and `hint`.
 
         Args:
+            image: An image or a row, or any number of either. Each gets a result of its own.
+            images: Several images for one question.
+            question, choices, hint: For all of them, in place of a row's own. An ensemble that was fitted on one
+                question knows it.
             cascade: `False` consults every member.
             budget: Most cost a question on average, where the team's average member costs 1.
             answer_set: Also return the options that hold the right one with this probability.
@@ -137,18 +151,20 @@ class V3FusionPipeline(Pipeline):
             >>> [result["answer"] for result in vqa([{"image": "cover.jpg", "question": "Who wrote this book?"}])]
             ['Ann Lee']
         """
-        given = settings.pop("images", image)
-        if question is not None:
-            row = {"question": question, "choices": choices, "hint": hint}
-            given = row if given is None else {**row, "image": given}
-        if isinstance(given, Mapping):
-            (result,) = self.answer_rows([given], **settings)  # type: ignore[list-item]
+        stated = {"question": question, "choices": choices, "hint": hint or None}
+        stated = {key: value for key, value in stated.items() if value is not None}
+        given: Any = {"images": settings.pop("images")} if "images" in settings else image
+        if not _is_several(given):
+            if not isinstance(given, Mapping) and question is None and self.model.config.question is None:
+                raise ValueError("The question is missing: give `image` and `question`, or rows that hold them.")
+            (result,) = self.answer_rows([_as_row(given, stated)], **settings)
             if isinstance(result, RowError):
                 raise result
             return result
-        if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-            raise ValueError("The question is missing: give `image` and `question`, or rows that hold them.")
-        results = _raising(self.answer_rows(given, **settings))
+        takes_images = question is not None or self.model.config.question is not None
+        rows = (_as_row(item, stated) if takes_images or isinstance(item, Mapping) else item for item in given)
+        self.ledger.rows = len(given) if isinstance(given, Sized) else 0
+        results = _raising(self.answer_rows(rows, **settings))
         if not isinstance(given, Sized):
             return results
         return list(tqdm(results, total=len(given), unit="row", delay=5, leave=False, disable=None))
@@ -171,9 +187,30 @@ class V3FusionPipeline(Pipeline):
         def answer(questions: list[Question]) -> list[Result | RowError]:
             return self.postprocess(self._forward(questions, **settings), **settings)
 
-        questions = map(self.preprocess, rows)
+        questions = map(self.preprocess, map(self._with_fitted_question, rows))
         for window in windows(questions, self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
             yield each_or_error(answer, window)
+            self.ledger.check()
+
+    def members_for(self, question: Question) -> list[str]:
+        """Those that may be consulted on it."""
+        members = self.tasks[question.kind].members
+        namer = self.model.config.namer
+        if namer is None or not question.choices or not asks_for_a_name(question):
+            return members
+        is_recorded = all(self.slots[name].replays(question) for name in members)
+        return members if is_recorded and not self.slots[namer].replays(question) else [namer]
+
+    def _with_fitted_question(self, row: Row) -> Row:
+        fitted = self.model.config
+        if (
+            fitted.question is None
+            or not isinstance(row, Mapping)
+            or row.get("question") not in (None, "", fitted.question)
+        ):
+            return row
+        choices = row.get("choices")
+        return {**row, "question": fitted.question, "choices": fitted.choices if choices is None else choices}
 
     def _sanitize_parameters(self, **settings: Unpack[CallSettings]) -> tuple[dict, CallSettings, CallSettings]:
         unknown = settings.keys() - CALL_SETTINGS
@@ -191,34 +228,54 @@ class V3FusionPipeline(Pipeline):
     def _forward(self, questions: list[Question], **settings: Unpack[CallSettings]) -> list[Prediction]:
         self.check_settings(settings, has_choices=any(question.choices for question in questions))
         predictions: dict[Question, Prediction] = {}
+        namer = self.model.config.namer
+        if namer is not None:
+            named = [Prediction(question) for question in questions if self.members_for(question) == [namer]]
+            hand_over(self.slots[namer], named)
+            predictions = {prediction.question: prediction for prediction in named if prediction.fusion}
         for kind, policy in self._policies(settings).items():
-            asked = [question for question in questions if question.kind == kind]
+            asked = [question for question in questions if question.kind == kind and question not in predictions]
             if asked:
                 predictions.update(zip(asked, self._predict(kind, policy, asked), strict=True))
         return [predictions[question] for question in questions]
 
     def postprocess(self, predictions: list[Prediction], **settings: Unpack[CallSettings]) -> list[Result | RowError]:
         policies = self._policies(settings)
+        has_prices = any(slot.config.input_price is not None for slot in self.slots.values())
+        coverage = settings.get("answer_set")
         results = []
         for prediction in predictions:
             kind = prediction.question.kind
-            results.append(result_of(prediction, self.tasks[kind], policies[kind], settings.get("answer_set")))
+            results.append(result_of(prediction, self.tasks[kind], policies[kind], coverage, has_prices))
         return results
 
     def _predict(self, kind: Kind, policy: Policy, questions: list[Question]) -> list[Prediction]:
         """Only a reply shows that another model has come behind an endpoint. Those questions are then asked again."""
         task = self.tasks[kind]
-        team = [self.slots[name] for name in task.team]
-        cascade = Cascade(self.model, kind, task, policy, team)
+        if not task.team:
+            raise ValueError(
+                "No member can answer this: an image-text encoder needs `choices`, and an image encoder needs a `fit`."
+            )
+        cascade = Cascade(self.model, kind, task, policy, [self.slots[name] for name in task.team])
         predictions = cascade.predict(questions)
-        changed = [slot.name for slot in team if slot.server_has_changed]
-        if task.stale or not changed:
-            return predictions
-        self.mark_stale(changed[0])
-        return cascade.predict(questions) if task.stale else predictions
+        if not task.stale and self._server_has_changed(task.team) and task.stale:
+            predictions = cascade.predict(questions)
+        if task.teacher:
+            unverified = [prediction for prediction in predictions if not prediction.passes(policy.threshold)]
+            hand_over(self.slots[task.teacher], unverified)
+            if not task.stale:
+                self._server_has_changed([task.teacher])
+        return predictions
+
+    def _server_has_changed(self, members: Sequence[str]) -> bool:
+        """If so, that member's teams are now stale."""
+        changed = [name for name in members if self.slots[name].server_has_changed]
+        if changed:
+            self.mark_stale(changed[0])
+        return bool(changed)
 
     def _is_replayed(self, question: Question) -> bool:
-        return all(self.slots[name].replays(question) for name in self.tasks[question.kind].team)
+        return all(self.slots[name].replays(question) for name in self.members_for(question))
 
     def _policies(self, settings: CallSettings) -> dict[Kind, Policy]:
         """A budget binds only the kinds of question that have a cascade to meet it with."""
@@ -238,7 +295,7 @@ class V3FusionPipeline(Pipeline):
 
     def mark_stale(self, member: str) -> None:
         """This member is not what the ensemble was calibrated with, so its teams give no score and verify nothing."""
-        tasks = [self.tasks[kind] for kind in self.model.config.tasks if member in self.tasks[kind].team]
+        tasks = [self.tasks[kind] for kind in self.model.config.tasks if member in self.tasks[kind].members]
         for task in tasks:
             task.stale = True
         if tasks:
@@ -294,6 +351,20 @@ def windows(
             pixels = 0
     if window:
         yield window
+
+
+def _is_several(given: object) -> bool:
+    """An array is one image."""
+    is_one = isinstance(given, str | bytes | bytearray | Mapping) or hasattr(given, "ndim")
+    return isinstance(given, Iterable) and not is_one
+
+
+def _as_row(given: ImageSource | Row | None, stated: Mapping[str, object]) -> Row:
+    """A dict is a row, unless it is an image cell of `datasets`."""
+    if isinstance(given, Mapping) and not (given and given.keys() <= {"bytes", "path"}):
+        return cast("Row", {**given, **stated})
+    image = {} if given is None else {"image": given}
+    return cast("Row", {"question": "", **image, **stated})
 
 
 def _is_ensemble(model: object) -> bool:

@@ -31,12 +31,16 @@ class Result(TypedDict):
     uncertainty: float | None
     verified: bool
     members: dict[str, MemberResult]
+    cost: NotRequired[float]
+    agrees_with: NotRequired[str]
     failed: NotRequired[dict[str, str]]
     probabilities: NotRequired[list[float]]
     answer_set: NotRequired[list[str]]
 
 
-def result_of(prediction: Prediction, task: TaskConfig, policy: Policy, coverage: float | None) -> Result | RowError:
+def result_of(
+    prediction: Prediction, task: TaskConfig, policy: Policy, coverage: float | None, has_prices: bool
+) -> Result | RowError:
     fusion = prediction.fusion
     if fusion is None:
         return RowError.of_team(prediction.failed)
@@ -52,18 +56,29 @@ def result_of(prediction: Prediction, task: TaskConfig, policy: Policy, coverage
         answer=None,
         answer_index=None,
         score=None,
-        uncertainty=uncertainty if len(members) > 1 else None,
+        uncertainty=uncertainty if len(members) > 1 and task.teacher not in members else None,
         verified=False,
         members=members,
     )
+    is_taught = task.teacher in members
     if choices is None:
-        result["answer"] = _open_answer(prediction, fusion.ranking, top, task.best_member)
-    elif any(member["answer"] is not None for member in members.values()):
+        result["answer"] = _open_answer(
+            prediction, fusion.ranking, top, task.teacher if is_taught else task.best_member
+        )
+    elif _has_an_answer(prediction, fusion.ranking, task.teacher if is_taught else None):
         result["answer"] = choices[top]
         result["answer_index"] = top
     if in_distribution and result["answer"] is not None:
         result["score"] = calibrated(confidence, *policy.calibration) if policy.calibration else None
-        result["verified"] = _is_verified(task, policy, uncertainty, fusion.verification_confidence[row].item())
+        result["verified"] = _is_verified(task, policy, uncertainty, prediction)
+    if task.teacher:
+        result["agrees_with"] = task.teacher
+    if is_taught and not task.stale and result["answer"] is not None:
+        result["score"] = 1.0
+        result["verified"] = True
+    costs = [output.cost for output in prediction.outputs.values() if output.cost is not None]
+    if costs or has_prices:
+        result["cost"] = float(sum(costs))
     if prediction.failed:
         result["failed"] = {name: str(error) for name, error in prediction.failed.items()}
     if choices is not None:
@@ -90,10 +105,17 @@ def set_floor(policy: Policy, coverage: float) -> float:
     return policy.answer_sets[levels[0]]
 
 
-def _is_verified(task: TaskConfig, policy: Policy, uncertainty: float, confidence: float) -> bool:
+def _is_verified(task: TaskConfig, policy: Policy, uncertainty: float, prediction: Prediction) -> bool:
     if task.rule == "uncertainty":
         return task.uncertainty_threshold is not None and uncertainty <= task.uncertainty_threshold
-    return policy.threshold is not None and confidence >= policy.threshold
+    return prediction.passes(policy.threshold)
+
+
+def _has_an_answer(prediction: Prediction, ranking: Ranking, only: str | None) -> bool:
+    """We never guess for members that name no option. With `only`, the other members do not count."""
+    outputs = [prediction.outputs[only]] if only else prediction.outputs.values()
+    scores = [output.log_probs.tolist() for output in outputs if output.log_probs is not None]
+    return any(_pick(own) is not None for own in scores) or bool(ranking.stands_alone[prediction.row])
 
 
 def _open_answer(prediction: Prediction, ranking: Ranking, top: int, best_member: str | None) -> str:

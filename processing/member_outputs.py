@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
@@ -18,6 +19,11 @@ TEXT_DOUBT = 0.1  # probability spread over all options when a member names one 
 ROUNDING = 0.005  # admits probabilities that were rounded to two decimals
 
 
+class Usage(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+
+
 @dataclass
 class MemberOutput:
     """What one member says about one question.
@@ -27,7 +33,8 @@ class MemberOutput:
         text: Open question: the response.
         log_likelihood: Of that response, where the member knows it.
         cross_likelihoods: The log-likelihood that this member gives each other member's response, by its text.
-        embedding: `(width,)` mean of the projected visual tokens.
+        embedding: `(width,)` mean of the projected visual tokens, or an encoder's features.
+        usage, cost: The tokens that an endpoint counted, and what they cost.
 
     Example:
         >>> MemberOutput(text="Paris", log_likelihood=-0.2)
@@ -38,6 +45,8 @@ class MemberOutput:
     log_likelihood: float | None = None
     cross_likelihoods: dict[str, float] = field(default_factory=dict)
     embedding: torch.Tensor | None = None
+    usage: Usage | None = None
+    cost: float | None = None
 
 
 def over_all_choices(question: Question, logits: torch.Tensor) -> torch.Tensor:
@@ -174,4 +183,9 @@ def replay(question: Question, name: str, form: ScoreForm | None) -> MemberOutpu
     embedding = row.get(f"{name}::embedding")
     if embedding is not None:
         output.embedding = torch.tensor(embedding, dtype=torch.float32)
+    cost = row.get(f"{name}::cost")
+    if cost not in (None, "") and not math.isnan(float(cost)):
+        output.cost = float(cost)
+        if not 0 <= output.cost < math.inf:
+            raise ValueError(f"Member {name!r}: its cost is {cost!r}, and must be a number from 0.")
     return output

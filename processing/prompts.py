@@ -1,6 +1,7 @@
 """The one prompt builder, for recording, answering and training."""
 
 import re
+from collections.abc import Sequence
 from itertools import groupby
 from string import ascii_uppercase as LETTERS
 from typing import Literal
@@ -44,6 +45,18 @@ _ENGLISH_OPENING = re.compile(
 )
 _ENGLISH_WORD = re.compile(r"\b([Tt]h(e|is|ese|ose|at|ere|ey)|what|which|who|where|how|it|you|any)\b")
 _NOT_ITS_OWN_WORDS = re.compile(r"<image[ _]?\d{0,3}>|\"[^\"\n]{0,200}\"|“[^”\n]{0,200}”|„[^“\n]{0,200}“")
+_NAME = re.compile(r"[^\W\d]{2}")
+_NO_NAME = re.compile(r"\W*(yes|no|true|false|none|neither|both|all|zero|one|two|three)(\W*$|,| of )", re.IGNORECASE)
+_PICTURE = r"(this|the) (picture|photo|photograph|image)"
+_WHAT_IS_THIS = re.compile(
+    # What has to be read off the picture, as a chart's year or a receipt's company, is for the VLMs.
+    r"(?!.*\b(year|month|day|date|time|company|store|shop|word|text|title|number|brand|language|author)s?\b)"
+    rf"((what|which)('s| is| are| ([\w-]+ ){{1,4}}(is|are)) (this|that|it|these|those|shown|pictured|depicted)?"
+    rf"( ?(shown )?(here|[io]n {_PICTURE}))?"
+    rf"|(what|which) ([\w-]+ ){{0,4}}does {_PICTURE} show"
+    r"|(identify|classify|name) (this|these|the) [\w-]+)\W*",
+    re.IGNORECASE,
+)
 _OTHER_SCRIPT = re.compile(r"[^\W\u0000-\u024f]{2}")
 
 
@@ -96,6 +109,20 @@ def choice_scoring(question: Question, scoring: str, letters: int = len(LETTERS)
     if scoring == "auto" and are_many_names and not ABOUT_THE_LIST.search("\n".join([question.text, *options])):
         return "names"
     return "letters" if scoring != "options" and len(options) <= letters else "options"
+
+
+def are_names(options: Sequence[str]) -> bool:
+    """Whether they say by themselves what is asked, as "Lemon" and "Lime" do, and "yes", "3" or "B" do not."""
+    return all(_NAME.search(option) and len(option.split()) <= NAME_WORDS for option in options) and not any(
+        _NO_NAME.match(option) for option in options
+    )
+
+
+def asks_for_a_name(question: Question) -> bool:
+    """Whether it only asks which of some things the one picture shows. Only English is recognised."""
+    last_sentence = re.split(r"(?<=[.!])\s+", question.text.strip())[-1]
+    is_bare = len(question.images) == 1 and not question.hint.strip()
+    return is_bare and bool(_WHAT_IS_THIS.fullmatch(last_sentence)) and are_names(question.options)
 
 
 def prompt_text(question: Question, scoring: str = "letters") -> str:

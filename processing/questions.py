@@ -11,9 +11,10 @@ from PIL import Image
 from ..configuration.configuration_v3fusion import Kind
 from .pictures import ImageSource, open_pictures, pixel_digest
 
-MAX_CHOICES = 100
+MAX_CHOICES = 10_000
 MAX_IMAGES = 256
 MAX_CHARACTERS = 100_000
+OPTION_CHARACTERS = 100  # a long list of classes may pass that limit, with so many an option
 
 
 class Row(TypedDict, total=False):
@@ -86,8 +87,9 @@ class Question:
         if len(images) > MAX_IMAGES:
             raise ValueError(f"The question has {len(images)} images; the limit is {MAX_IMAGES}.")
         size = len(text) + len(hint) + sum(map(len, choices or ()))
-        if size > MAX_CHARACTERS:
-            raise ValueError(f"The question has {size:,} characters; the limit is {MAX_CHARACTERS:,}.")
+        limit = max(MAX_CHARACTERS, OPTION_CHARACTERS * len(choices or ()))
+        if size > limit:
+            raise ValueError(f"The question has {size:,} characters; the limit is {limit:,}.")
         return cls(text, images, choices, hint, row)
 
     @property
@@ -97,8 +99,14 @@ class Question:
     @cached_property
     def offered(self) -> list[int]:
         """Positions of the options, without empty ones and repeats."""
-        choices = enumerate(self.choices or ())
-        return [position for position, choice in choices if choice.strip() and self.first_like(position) == position]
+        return [position for choice, position in self._first_positions.items() if choice.strip()]
+
+    @cached_property
+    def _first_positions(self) -> dict[str, int]:
+        positions: dict[str, int] = {}
+        for position, choice in enumerate(self.choices or ()):
+            positions.setdefault(choice, position)
+        return positions
 
     @property
     def options(self) -> list[str]:
@@ -109,7 +117,7 @@ class Question:
     def first_like(self, position: int) -> int:
         """Options with the same text are one option, which stands where the first of them does."""
         choices = self.choices or ()
-        return choices.index(choices[position])
+        return self._first_positions[choices[position]]
 
     @cached_property
     def pictures(self) -> list[Image.Image]:

@@ -10,13 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TypedDict
 
-from ..configuration.configuration_v3fusion import Json, MemberConfig
+from ..configuration.configuration_v3fusion import PRICES, Json, MemberConfig
 from ..data.image_marks import digests_of
 from ..data.row_fingerprints import row_fingerprint
 from ..pipelines.member_fingerprints import weights_digest
 from ..pipelines.member_slots import MemberSlot
 from ..pipelines.members import best_dtype
-from ..processing.member_outputs import MemberOutput
+from ..processing.member_outputs import MemberOutput, Usage
 from ..processing.questions import cells
 from .journal import Journal, go_on_as_begun
 from .runs import Rows
@@ -36,6 +36,8 @@ class MemberEntry(TypedDict, total=False):
     log_likelihood: float | None
     ratings: dict[str, float]
     embedding: str  # little-endian float32, in Base64
+    usage: Usage
+    cost: float
 
 
 type MemberJournal = Journal[MemberEntry]
@@ -52,6 +54,10 @@ def journal_entry(output: MemberOutput, seconds: float | None, member: MemberCon
         entry["ratings"] = output.cross_likelihoods
     if output.embedding is not None:
         entry["embedding"] = base64.b64encode(output.embedding.numpy().astype("<f4").tobytes()).decode()
+    if output.usage is not None:
+        entry["usage"] = output.usage
+    if output.cost is not None:
+        entry["cost"] = output.cost
     return entry
 
 
@@ -76,6 +82,8 @@ def open_journals(slots: Mapping[str, MemberSlot], table: Rows, records: Path) -
                 journals[journal.settings["name"]] = journal
         for name, slot in slots.items():
             _keep_answer_prefix(slot.config, journals[name], len(table))
+            if slot.config.input_price is not None:  # new prices apply to the tokens that were counted before
+                journals[name].settings |= {price: getattr(slot.config, price) for price in PRICES}
         yield dict(sorted(journals.items()))
 
 
@@ -105,7 +113,8 @@ def _path(records: Path, name: str) -> Path:
 def _settings(slot: MemberSlot) -> Json:
     """The answer prefix is known only once the member has run, so the entries hold it."""
     settings = asdict(slot.config) | {"answer_prefix": None, "weights": weights_digest(slot.config.model)}
-    del settings["reported_as"]  # the server's word today counts
+    for name in ("reported_as", *PRICES):  # the server's word today counts
+        del settings[name]
     return settings | what_runs(slot)
 
 

@@ -46,6 +46,7 @@ MEMBER_COLUMNS = {
     "ratings": pa.string(),
     "embedding": NUMBERS,
     "seconds": pa.float64(),
+    "cost": pa.float64(),
 }
 
 
@@ -66,6 +67,8 @@ class RecordedMember:
             given |= {key for key, value in entry.items() if value not in (None, {})}
             if answer_prefix_of(entry) is not None:
                 config.answer_prefix = answer_prefix_of(entry)
+        if "usage" in given and config.input_price is not None:
+            given.add("cost")
         main = "text" if "text" in given and "scores" not in given else "scores"
         kept = [key for key in MEMBER_COLUMNS if key in given or key == main]
         return cls(config, journal, {key: config.name if key == main else f"{config.name}::{key}" for key in kept})
@@ -75,6 +78,8 @@ class RecordedMember:
         values: dict[str, object] = dict(entry)
         if entry.get("embedding"):
             values["embedding"] = np.frombuffer(base64.b64decode(entry["embedding"]), "<f4")
+        if "usage" in entry and self.config.input_price is not None:
+            values["cost"] = self.config.cost_of(*entry["usage"])
         if "ratings" in entry:
             values["ratings"] = json.dumps(entry["ratings"])
         return {column: values.get(key) for key, column in self.columns.items()}
