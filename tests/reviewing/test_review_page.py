@@ -62,7 +62,7 @@ def test_by_keyboard_alone_and_text_stays_text(page, reviewing, vqa, out, monkey
 
 def test_a_long_list_is_likeliest_first_once_the_model_answers_and_digits_are_text(page, reviewing, vqa, member, out):
     member.may_answer.clear()
-    with reviewing(vqa, choices=[f"{number} items" for number in range(100)]) as url:
+    with reviewing(vqa, choices=[f"{number} items" for number in range(1000)]) as url:
         try:
             page.goto(url)
             expect(page.locator("#accept")).to_contain_text("Working")
@@ -70,6 +70,7 @@ def test_a_long_list_is_likeliest_first_once_the_model_answers_and_digits_are_te
             member.may_answer.set()
         width = page.locator("img").evaluate("image => image.naturalWidth")
         expect(page.get_by_role("option").first).to_contain_text(f"{width} items")
+        expect(page.locator("#more")).to_contain_text("900 more")
         press(page, *"7 it", "Enter", left=11)
     assert answers(out) == ["7 items"]
 

@@ -30,6 +30,11 @@ async function request(path, body) {
   throw Object.assign(new Error((await response.json()).error.message), { status: response.status });
 }
 
+function askForKey() {
+  $("key-form").hidden = false;
+  $("key").focus();
+}
+
 // Keys do nothing until the next picture is on the screen, so that none is labelled unseen.
 async function send(path, body) {
   if (isBusy) return;
@@ -38,7 +43,7 @@ async function send(path, body) {
     await show(await (await request(path, body)).json());
   } catch (error) {
     if (error.status === 409) await show(await (await request("state")).json());
-    if (error.status === 401) ($("key-form").hidden = false), $("key").focus();
+    if (error.status === 401) askForKey();
     say(error.status ? error.message : "No answer from the server. Is leofusion review still running?", true);
   } finally {
     isBusy = false;
@@ -74,8 +79,12 @@ async function show(next) {
   $("hint").textContent = row.hint;
   $("save").hidden = row.options.length > 0;
   $("text").placeholder = row.options.length ? "Type to filter, or to add an option" : "Type the answer";
-  $("text").value = "";
   if (matchMedia("(pointer: fine)").matches) $("text").focus(); // On a phone, the keyboard would hide the picture.
+  clear();
+}
+
+function clear() {
+  $("text").value = "";
   filter();
 }
 
@@ -112,8 +121,9 @@ function draw() {
   $("accept").disabled = !suggestion?.answer;
   $("accept").className = suggestion?.answer && selected < 0 && !$("text").value.trim() ? "ready" : "";
   $("suggested").textContent = suggestion?.answer ?? (is_pending ? "Working out a suggestion…" : "No suggestion");
-  const score = suggestion?.score == null ? "" : `${percent(suggestion.score)} sure${suggestion.verified ? ", verified" : ""}`;
-  $("score").textContent = error ?? score;
+  const score = suggestion?.score == null ? "" : `, ${percent(suggestion.score)} sure`;
+  const standing = suggestion?.verified ? "verified" : "suggested";
+  $("score").textContent = error ?? (suggestion?.answer ? standing + score : "");
   const hasKeys = digitsPick();
   const items = listed.map((option, index) => {
     const key = hasKeys && index < DIGIT_KEYS ? element("kbd", {}, index + 1) : "";
@@ -148,7 +158,7 @@ function actionOf(event) {
   if (event.key === "ArrowLeft" && isEmpty) return () => $("undo").click();
   if (!state.row) return null;
   if (event.key === "ArrowRight" && isEmpty) return () => $("skip").click();
-  if (event.key === "Escape") return () => (($("text").value = ""), filter());
+  if (event.key === "Escape") return clear;
   if (event.key === "Enter" && event.target.tagName !== "BUTTON") return () => enter(event);
   if (/^[1-9]$/.test(event.key) && digitsPick()) return () => listed[event.key - 1] && label(listed[event.key - 1]);
   return null;
@@ -170,7 +180,8 @@ async function awaitSuggestion() {
     const { row } = await request("state").then((response) => response.json()).catch(() => ({}));
     if (state.row === shown && row?.id === shown.id && !row.is_pending) {
       state.row = row;
-      $("text").value || selected >= 0 ? draw() : filter();
+      if ($("text").value || selected >= 0) draw(); // The list stays as it is under the person's hands.
+      else filter();
     }
   }
   setTimeout(awaitSuggestion, POLL_MILLISECONDS);
@@ -181,7 +192,10 @@ $("skip").addEventListener("click", () => send("skip", { id: state.row.id }));
 $("undo").addEventListener("click", () => send("undo", { id: state.last.id }));
 $("text").addEventListener("input", filter);
 $("form").addEventListener("submit", enter);
-$("key-form").addEventListener("submit", (event) => (event.preventDefault(), send("state")));
+$("key-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  send("state");
+});
 document.addEventListener("keydown", press);
 await send("state");
 awaitSuggestion();
