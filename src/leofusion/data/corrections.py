@@ -36,8 +36,10 @@ class LabelledTable(QuestionTable):
             self.question = questions.pop() or None
             self.choices = self.choices or list(lists.pop()) or None
 
-    def with_defaults(self, question: str | None, choices: Sequence[str] | None) -> QuestionTable:
-        return LabelledTable(self._table.with_defaults(question, choices), self._labels, self._added)
+    def with_defaults(
+        self, question: str | None, choices: Sequence[str] | None, labelled: bool = True
+    ) -> QuestionTable:
+        return LabelledTable(self._table.with_defaults(question, choices, labelled), self._labels, self._added)
 
     def __iter__(self) -> Iterator[Row]:
         for number, row in enumerate(self._table):
