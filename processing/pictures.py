@@ -3,13 +3,20 @@
 import hashlib
 import io
 import os
+import re
 import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from importlib import import_module
 from typing import Any
+from urllib.parse import quote, urlsplit
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from transformers.image_transforms import to_pil_image
+
+from .documents import pdf_pages, require, tiff_pages
 
 type ImageSource = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Mapping[str, str | bytes | None]
 
@@ -17,23 +24,55 @@ MAX_PIXELS = 120_000_000
 MAX_DOWNLOAD_BYTES = 256 * 2**20
 DOWNLOAD_TIMEOUT_SECONDS = 30
 
+_HEAD_BYTES = 1024  # a PDF's signature may lie anywhere within them
+_HEIC = re.compile(rb"....ftyp(?:....){0,12}?(?:hei[cxms]|hev[cx])", re.DOTALL)
+_URL_SYNTAX = "%/:?=&#+,;@!$'()*[]~|"
+_PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+
 
 def open_pictures(sources: Iterable[ImageSource]) -> Iterator[Image.Image]:
-    """One question's images, which share the limit on pixels because they are all in memory at once."""
+    """One question's images, with each page of a document as one."""
+    for pages in open_documents(sources):
+        yield from pages
+
+
+def open_documents(sources: Iterable[ImageSource]) -> Iterator[list[Image.Image]]:
+    """The pages of each source. They share the limit on pixels, because they are all in memory at once."""
     spent = 0
     for source in sources:
-        picture = open_picture(source, spent)
-        yield picture
-        spent += picture.width * picture.height
+        pages = open_pages(source, spent)
+        yield pages
+        spent += sum(page.width * page.height for page in pages)
+
+
+def open_pages(source: ImageSource, spent_pixels: int = 0) -> list[Image.Image]:
+    """Decode a path, URL, data URL, bytes, PIL image, array or `datasets` image cell; else raise `ValueError`.
+
+    Only a PDF or a TIFF file may have more than one page.
+    """
+    pages = []
+    with _faults_named(source) as image:
+        for page in _open(image):
+            _check_size(page, spent_pixels)
+            spent_pixels += page.width * page.height
+            pages.append(_as_shown(page))
+    return pages
 
 
 def open_picture(source: ImageSource, spent_pixels: int = 0) -> Image.Image:
-    """Decode a path, URL, data URL, bytes, PIL image, array or `datasets` image cell; else raise `ValueError`."""
+    """As `open_pages`, where there is room for only one picture."""
+    first, *others = open_pages(source, spent_pixels)
+    with _faults_named(source):
+        if others:
+            raise ValueError(f"it has {len(others) + 1} pages where one picture is expected; pass each page alone")
+    return first
+
+
+@contextmanager
+def _faults_named(source: ImageSource) -> Iterator[ImageSource | None]:
     image = (source.get("bytes") or source.get("path")) if isinstance(source, Mapping) else source
     try:
-        picture = _open(image)
-        _check_size(picture, spent_pixels)
-        return _as_shown(picture)
+        yield image
     except Exception as error:  # Each of PIL's decoders, and urllib, fails on damaged input in ways of its own.
         raise ValueError(f"Cannot read image {_describe(image)}: {_reason(error)}.") from error
 
@@ -61,24 +100,54 @@ def pixel_digest(picture: Image.Image) -> str:
 
 def download(url: str, limit: int) -> bytes:
     """Stops one byte past `limit`."""
-    with urllib.request.urlopen(url, timeout=DOWNLOAD_TIMEOUT_SECONDS) as response:
+    with urllib.request.urlopen(_as_sent(url), timeout=DOWNLOAD_TIMEOUT_SECONDS) as response:
         return response.read(limit + 1)
 
 
-def _open(source: ImageSource | None) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return source
+def _as_sent(url: str) -> str:
+    """With spaces and umlauts escaped, as a browser does. What is escaped already stays so."""
+    if not url[:4].lower().startswith("http"):
+        return url
+    parts = urlsplit(url)
+    return parts._replace(path=quote(parts.path, _URL_SYNTAX), query=quote(parts.query, _URL_SYNTAX)).geturl()
+
+
+def _open(source: ImageSource | None) -> Iterator[Image.Image]:
+    """Each page, before it is decoded."""
     if isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:")):
         source = download(source, MAX_DOWNLOAD_BYTES)
         if len(source) > MAX_DOWNLOAD_BYTES:
             raise ValueError(f"it is larger than {MAX_DOWNLOAD_BYTES >> 20} MiB")
-    if isinstance(source, bytes | bytearray):
-        return Image.open(io.BytesIO(source))
-    if isinstance(source, str | os.PathLike):
-        return Image.open(os.path.expanduser(source))
-    if hasattr(source, "shape"):
-        return _from_array(source)
-    raise ValueError("expected a path, a URL, bytes, a PIL image or an array")
+    if isinstance(source, Image.Image):
+        yield source
+    elif isinstance(source, bytes | bytearray):
+        yield from _open_file(bytes(source))
+    elif isinstance(source, str | os.PathLike):
+        yield from _open_file(os.path.expanduser(source))
+    elif hasattr(source, "shape"):
+        yield _from_array(source)
+    else:
+        raise ValueError("expected a path, a URL, bytes, a PIL image or an array")
+
+
+def _open_file(source: str | bytes) -> Iterator[Image.Image]:
+    """By its content, since a phone's HEIC is often called `.jpg`."""
+    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as opened:
+        file = opened if opened.seekable() else io.BytesIO(opened.read())
+        head = file.read(_HEAD_BYTES)
+        file.seek(0)
+        if _HEIC.match(head):
+            require("pillow_heif", "pillow-heif", "HEIC")
+            yield import_module("pillow_heif").HeifImageFile(file)
+            return
+        try:
+            picture = Image.open(file)
+        except Image.UnidentifiedImageError:
+            if b"%PDF-" not in head:
+                raise
+            yield from pdf_pages(source, MAX_PIXELS)
+        else:
+            yield from tiff_pages(picture) if picture.format == "TIFF" else [picture]
 
 
 def _from_array(array: Any) -> Image.Image:
@@ -87,7 +156,10 @@ def _from_array(array: Any) -> Image.Image:
 
 
 def _as_shown(picture: Image.Image) -> Image.Image:
-    picture = ImageOps.exif_transpose(picture)
+    picture = ImageOps.exif_transpose(picture)  # a copy
+    profile = picture.info.pop("icc_profile", None)
+    colours = "RGB" if picture.mode in ("P", "PA") else Image.getmodebase(picture.mode)
+    to_srgb = _to_srgb(profile, "CMYK" if picture.mode == "CMYK" else colours) if isinstance(profile, bytes) else None
     if picture.mode.startswith("I") or picture.mode == "F":
         # PIL's own conversion clips at 255, which turns a 16-bit image white.
         levels: np.ndarray = np.asarray(picture, dtype=np.float32)
@@ -99,7 +171,23 @@ def _as_shown(picture: Image.Image) -> Image.Image:
         picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+    if to_srgb:
+        picture = to_srgb.apply(picture.convert(to_srgb.input_mode))
+        picture.info.pop("icc_profile", None)
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+@lru_cache(maxsize=8)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """`None` for sRGB itself, and for a profile that is damaged or of other colours, which viewers pass over too."""
+    try:
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        is_srgb = (own.profile.profile_description or "").startswith("sRGB")
+        if is_srgb or _PROFILE_MODES.get(own.profile.xcolor_space) != mode:
+            return None
+        return ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except OSError, ValueError, ImageCms.PyCMSError:
+        return None
 
 
 def _describe(source: object) -> str:

@@ -169,3 +169,17 @@ def test_the_processors_assistant_masks_mark_the_answers_in_a_padded_batch(proce
     assert torch.equal(inputs["input_ids"], processor.apply_chat_template(chats, **settings)["input_ids"])
     marked = [ids[mask.bool()] for ids, mask in zip(inputs["input_ids"], inputs["assistant_masks"], strict=True)]
     assert processor.batch_decode(marked) == [" a<end_of_utterance> b<end_of_utterance>", " c<end_of_utterance>"]
+
+
+def test_a_system_key_opens_the_conversation():
+    turns = conversation(chat("What?", "Rot.") | {"system": "Answer in German."}).turns
+    assert turns == [("system", ["Answer in German."]), ("user", ["What?"]), ("assistant", ["Rot."])]
+
+
+def test_a_document_is_learned_from_as_its_pages_would_be(processor, tmp_path):
+    pages = [picture(20, 30), picture(40, 20), picture(25, 25)]
+    pages[0].save(path := tmp_path / "scan.tiff", save_all=True, append_images=pages[1:2])
+    whole = batch_of(processor, chat("<image>\nA?", "a", "<image>\nB?", "b", images=[str(path), pages[2]]))
+    apart = batch_of(processor, chat("<image><image>\nA?", "a", "<image>\nB?", "b", images=pages))
+    assert torch.equal(whole["input_ids"], apart["input_ids"])
+    assert [image.image.digest for image in whole["images"]] == [image.image.digest for image in apart["images"]]

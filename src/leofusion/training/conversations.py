@@ -1,9 +1,9 @@
 """From the data reader's rows to the conversations that a LEO learns from."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from statistics import mode
 from string import ascii_uppercase as LETTERS
 from typing import NotRequired, TypedDict
@@ -13,7 +13,7 @@ from ..data.columns import find_column
 from ..data.conversations import ROLES, Turn, read_turns
 from ..processing.pictures import ImageSource
 from ..processing.prompts import bind_images, choice_scoring, prompt_text
-from ..processing.questions import Question, Row
+from ..processing.questions import Question, Row, cells
 
 type Part = str | int  # text, or the position of an image
 
@@ -47,8 +47,19 @@ class TrainingConversation:
         """As a chat template takes them."""
         return [ChatMessage(role=role, content=[_block(part) for part in parts]) for role, parts in self.turns]
 
-    def images_as_read(self) -> list[ImageSource]:
-        return [self.images[part] for _, parts in self.turns for part in parts if isinstance(part, int)]
+    def with_pages(self, documents: Sequence[Sequence[ImageSource]]) -> TrainingConversation:
+        """With each image's pages, which `documents` has, in its place."""
+        starts = list(accumulate(map(len, documents), initial=0))
+
+        def paged(part: Part) -> Sequence[Part]:
+            return range(starts[part], starts[part + 1]) if isinstance(part, int) else [part]
+
+        turns = [(role, [page for part in parts for page in paged(part)]) for role, parts in self.turns]
+        return TrainingConversation(turns, [page for pages in documents for page in pages])
+
+    def reading_order(self) -> list[int]:
+        """The positions of the images, as the turns show them."""
+        return [part for _, parts in self.turns for part in parts if isinstance(part, int)]
 
 
 def _block(part: Part) -> ContentBlock:
@@ -77,6 +88,15 @@ def _count_questions(cell: Cell) -> int:
 
 
 def conversation_of(row: Row) -> TrainingConversation:
+    """The row's turns, after its `system` message unless they open with one of their own."""
+    conversation = _turns_of(row)
+    system = cells(row).get("system")
+    if system and conversation.turns[0][0] != "system":
+        conversation.turns.insert(0, ("system", [system]))
+    return conversation
+
+
+def _turns_of(row: Row) -> TrainingConversation:
     """The row's own conversation, or else its question as a member is asked it, and its answer."""
     cell = _turns_cell(row)
     if cell is not None:

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
-from ..processing.pictures import pixel_digest
 from ..processing.processing_leo import LeoProcessor
 from ..processing.tiling import count_tiles, share_budget
 from .conversations import TrainingConversation
-from .tiles import TiledImage, as_asked, storable
+from .tiles import TiledImage, stored_pages
 
 
 class TooLong(ValueError):
@@ -31,20 +31,19 @@ class SampleEncoder:
 
     def __call__(self, conversation: TrainingConversation) -> Sample:
         """Tiles give way until it fits the context. It is never cut."""
-        pieces = self.processor.split_at_answers(conversation.messages())
-        sources = [storable(image) for image in conversation.images_as_read()]
-        sizes = []
-        digests = []
-        for picture in map(as_asked, sources):
-            sizes.append((picture.height, picture.width))
-            digests.append(pixel_digest(picture))
-        for max_tiles in range(self._most_tiles(len(sources)), 0, -1):
+        documents = list(map(stored_pages, conversation.images))
+        paged = conversation.with_pages([[page.source for page in pages] for pages in documents])
+        pieces = self.processor.split_at_answers(paged.messages())
+        all_pages = list(chain.from_iterable(documents))
+        pages = [all_pages[position] for position in paged.reading_order()]
+        sizes = [page.size for page in pages]
+        for max_tiles in range(self._most_tiles(len(pages)), 0, -1):
             grids = self.processor.image_processor.tile_grids(sizes, max_tiles, tile_budget=None)
             input_ids, supervised = self._tokens(self._with_tiles(pieces, grids))
             tiles = sum(count_tiles(rows, columns) for rows, columns in grids)
             length = len(input_ids) + tiles * (self.processor.image_seq_length - 1)
             if length <= self.context:
-                images = [TiledImage(*image, max_tiles) for image in zip(sources, digests, strict=True)]
+                images = [TiledImage(page.source, page.digest, max_tiles) for page in pages]
                 return Sample(input_ids, supervised, images, length)
         raise TooLong(f"it has {length:,} tokens at one tile an image, and the context is {self.context:,}")
 
