@@ -78,7 +78,7 @@ def test_a_limit_does_not_change_the_reading():
         ({"answers": ["x"], "answer_scores": [3]}, "between 0 and 1"),
         ({"image": "data:image/png;base64,!!"}, "base64 is damaged"),
         ({"question": "<image 2>?", "image_1": None, "image_2": "b.png"}, "image_1 is empty"),
-        ({"choices": list(range(101))}, "limit of 100"),
+        ({"choices": list(range(10_001))}, "limit of 10,000"),
         ({"images": ["a.png"] * 257}, "limit of 256"),
         ({"hint": "x" * 100_000}, "limit of 100,000"),
     ],

@@ -17,7 +17,8 @@ def test_each_row_gets_its_id_and_the_pipeline_s_result_in_order(tmp_path):
     vqa, rows = V3FusionPipeline(choice_ensemble()), choice_rows(1100, seed=1)  # more than one window
     unlabelled = [{key: cell for key, cell in row.items() if key != "answer_index"} for row in rows]
     assert not predict(vqa, unlabelled, tmp_path / "new" / "a.jsonl").failures
-    expected = [{"id": row["id"], **result} for row, result in zip(rows, vqa(rows), strict=True)]
+    own = [{key: row[key] for key in ("id", "question", "choices")} for row in rows]
+    expected = [cells | result for cells, result in zip(own, vqa(rows), strict=True)]
     assert lines(tmp_path / "new" / "a.jsonl") == expected
 
 
@@ -25,7 +26,7 @@ def test_a_bad_row_keeps_its_place_and_is_the_only_one_retried(tmp_path):
     rows, member, out = questions(tmp_path, 4), Watched(), tmp_path / "a.jsonl"
     (tmp_path / "1.png").unlink()
     run = predict(member, rows, out)
-    assert list(run.failures) == [1] and lines(out)[1].keys() == {"id", "error"} and "1.png" in lines(out)[1]["error"]
+    assert list(run.failures) == [1] and "answer" not in lines(out)[1] and "1.png" in lines(out)[1]["error"]
     assert not predict(member, questions(tmp_path, 6), out).failures
     assert member.asked == [0, 2, 3, 1, 4, 5]
     predict(Watched(), questions(tmp_path, 6), tmp_path / "clean.jsonl")
@@ -33,7 +34,7 @@ def test_a_bad_row_keeps_its_place_and_is_the_only_one_retried(tmp_path):
 
 
 def test_a_file_whose_images_were_not_found_is_not_answered_blind(tmp_path):
-    rows = [{"picture": "a.png", "question": "Question 0"}]
+    rows = [{"shot": "IMG_0001", "question": "Question 0"}]
     assert "has no image" in predict(Watched(), rows, tmp_path / "a.jsonl").failures[0]
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from PIL import Image
+
 from ..processing.pictures import ImageSource
 from ..processing.questions import MAX_IMAGES
 from .cells import Cell, as_list, as_text, is_blank
@@ -20,8 +22,8 @@ PICTURE_SUFFIXES = (
 
 _URL = re.compile(r"https?://", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:[^,]*;base64,", re.IGNORECASE)
-# How JPEG, PNG, GIF, WebP, BMP, TIFF and AVIF files begin in base64. A file name has a dot, and base64 has none.
-_BASE64_IMAGE = re.compile(r"(?:/9j/|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0A|AAAA..Z0eX)[^.]{28,}")
+# How JPEG, PNG, GIF, WebP, BMP, TIFF, PDF, AVIF and HEIC begin in base64. A file name has a dot, and base64 has none.
+_BASE64_IMAGE = re.compile(r"(?:/9j/|iVBORw|R0lGOD|UklGR|Qk[0-3]|SUkq|TU0A|JVBERi|AAAA..Z0eX)[^.]{28,}")
 _FROM_URL_SAFE = str.maketrans("-_", "+/")
 
 
@@ -35,6 +37,30 @@ def images_in(cell: Cell, folder: Path) -> list[ImageSource]:
     check_image_count(len(items))
     images = [_image(item, folder) for item in items]
     return [image for image in images if image is not None]
+
+
+def looks_like_images(cell: Cell) -> bool:
+    """Whether it holds pictures, or names files that end as those of pictures do."""
+    if isinstance(cell, list | tuple):
+        return bool(cell) and looks_like_images(cell[0])
+    if isinstance(cell, Mapping):
+        return looks_like_images(cell.get("bytes") or cell.get("path") or cell.get("url"))
+    if not isinstance(cell, str | os.PathLike) or holds_pixels(cell):
+        return holds_pixels(cell)
+    text = str(cell).strip().rstrip("'\"]").lower()
+    name = re.split("[?#]", text)[0] if _URL.match(text) else text
+    return name.endswith(PICTURE_SUFFIXES) and "\n" not in name
+
+
+def holds_pixels(cell: Cell) -> bool:
+    """Whether a picture itself is anywhere in it, as opposed to its path or URL."""
+    if isinstance(cell, str):
+        return bool(_DATA_URL.search(cell, endpos=200) or _BASE64_IMAGE.match(cell.lstrip("['\" "), endpos=200))
+    if isinstance(cell, Mapping):
+        return any(map(holds_pixels, cell.values()))
+    if isinstance(cell, list | tuple):
+        return not (cell and isinstance(cell[0], float)) and any(map(holds_pixels, cell))
+    return isinstance(cell, bytes | bytearray | memoryview | Image.Image) or getattr(cell, "ndim", 0) > 1
 
 
 def _items(cell: Cell) -> list[Cell]:

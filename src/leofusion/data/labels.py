@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import combinations
 
 _LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
@@ -44,12 +45,20 @@ def by_position(label: str, choices: Sequence[str]) -> int | None:
 def by_text(label: str, choices: Sequence[str]) -> int | None:
     if label in choices:
         return choices.index(label)
-    for fold in (str.casefold, _as_words):
-        wanted = fold(label)
-        found = [index for index, choice in enumerate(choices) if fold(choice) == wanted]
-        if found:
-            return found[0] if len(found) == 1 else None
-    return None
+    exact, loose = _folded_positions(tuple(choices))
+    found = exact.get(label.casefold()) or loose.get(_as_words(label), [])
+    return found[0] if len(found) == 1 else None
+
+
+@lru_cache(maxsize=4)
+def _folded_positions(choices: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """By text in any case, and by `_as_words`. Cached, since all rows may share thousands of options."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for position, choice in enumerate(choices):
+        exact.setdefault(choice.casefold(), []).append(position)
+        loose.setdefault(_as_words(choice), []).append(position)
+    return exact, loose
 
 
 def _as_words(text: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..processing.printed_options import split_options
 from .cells import Cell, as_list
-from .columns import find_column
+from .columns import ALIASES, find_column, first_column
 from .conversations import read_turns
 from .raw_table import FAULT, RawTable, Record
 
@@ -17,6 +17,19 @@ _LETTER_ANSWER = re.compile(r"(?:(?:The answer is|Answer:) )?\(?([A-Z])[.)]?")
 _LEADING_OR_TRAILING_IMAGE = re.compile(r"^(?:<image>\s*)+|\n<image>$")
 _LONGEST_INDEX = 64  # a longer cell in VLMEvalKit's `image` column is base64
 _MMMU_ID = re.compile(r"(?:dev|validation|test)_(\w+)_\d+")
+
+
+def messages_as_conversations(raw: RawTable) -> RawTable:
+    """TRL and LLaMA-Factory call them `messages`. Beside a question, that is a column like any other."""
+    column = find_column("messages", raw.names)
+    if column is None or first_column(("conversations", "question", *ALIASES["question"]), raw.names):
+        return raw
+
+    def scan(names: Collection[str]) -> Iterator[Record]:
+        for record in raw.scan([column if name == "conversations" else name for name in names]):
+            yield {"conversations" if name == column else name: cell for name, cell in record.items()}
+
+    return replace(raw, names=["conversations" if name == column else name for name in raw.names], scan=scan)
 
 
 def flatten_layout(raw: RawTable) -> RawTable:

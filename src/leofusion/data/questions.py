@@ -1,7 +1,7 @@
 """`read_questions`: survey a source once, then stream its rows as often as needed."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,9 +13,11 @@ from zipfile import BadZipFile
 from ..processing.questions import Row
 from .cells import as_numbers, is_blank
 from .classes import checked_choices, settle_classes
-from .columns import resolve_columns
+from .columns import fold, resolve_columns
+from .image_columns import with_image_column, with_inline_images
+from .images import holds_pixels
 from .labels import READINGS, LabelSurvey
-from .layouts import flatten_layout
+from .layouts import flatten_layout, messages_as_conversations
 from .raw_table import RawTable, Record
 from .rows import RowBuilder
 from .sources import open_source
@@ -24,6 +26,7 @@ type Source = str | os.PathLike[str] | Iterable[object]  # a path, a Hub data se
 
 # With a small `limit` the survey still looks this far, so that a trial run reads labels as the full run will.
 _MIN_SURVEY_ROWS = 2_000
+_SAMPLED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,23 @@ class QuestionTable:
             cells = (record.get(name) for record in records for name in names)
             return any(isinstance(cell, (list, tuple)) or not is_blank(cell) for cell in cells)
 
+    def own_cells(self, without: Collection[str]) -> Iterator[Record]:
+        """Each row as the source has it, but for those columns, its `id`, and pictures themselves."""
+        names = [name for name in self._plain_columns if name not in without]
+        with faults_named(self._name):
+            for record in islice(self._raw.scan(names), self._length):
+                yield {name: None if holds_pixels(record.get(name)) else record.get(name) for name in names}
+
+    @cached_property
+    def _plain_columns(self) -> list[str]:
+        names = [name for name in self._raw.names if not (fold(name) == "id" and name == self.columns.get("id"))]
+        if self._raw.is_folder:  # The id says both.
+            names = [name for name in names if name not in ("image", "label")]
+        with faults_named(self._name):
+            records = islice(self._raw.scan(names), _SAMPLED_ROWS)
+            pictures = {name for record in records for name in names if holds_pixels(record.get(name))}
+        return [name for name in names if name not in pictures]
+
     def __len__(self) -> int:
         return self._length
 
@@ -149,7 +169,7 @@ def _letters_are_members(raw: RawTable, builder: RowBuilder) -> bool:
     if builder.columns.options[:1] != ["a"]:
         return False
     unlike = []
-    for record in islice(raw.scan(raw.names), 200):
+    for record in islice(raw.scan(raw.names), _SAMPLED_ROWS):
         try:
             choices = builder.choices(record)
             label, _ = builder.label(record, choices)
@@ -200,12 +220,15 @@ def read_questions(
         raise ValueError(f"limit must be 0 or more, not {limit}")
     name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the data"
     mapping = dict(columns or {})
-    reading = _Reading(mapping, limit, (question or "").strip(), None if choices is None else checked_choices(choices))
+    options = None if choices is None else checked_choices(choices)
     root = None if image_root is None else Path(image_root).expanduser().absolute()
     if root and not root.is_dir():
         raise ValueError(f"The image root {image_root} is not a folder.")
     with faults_named(name):
-        raw = flatten_layout(open_source(source, mapping.values(), has_classes=mapping.get("answer") != ""))
+        raw = open_source(source, mapping.values(), has_classes=mapping.get("answer") != "")
+        mapping = with_image_column(raw, mapping)
+        raw = flatten_layout(with_inline_images(messages_as_conversations(raw), mapping))
+        reading = _Reading(mapping, limit, (question or "").strip(), options)
         return QuestionTable(replace(raw, folder=root or raw.folder), reading, name)
 
 

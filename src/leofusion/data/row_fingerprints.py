@@ -8,8 +8,10 @@ import numpy as np
 
 from ..processing.questions import Row
 from .cells import is_blank
-from .columns import ROW_KEYS
+from .columns import OPTIONAL_KEYS, ROW_KEYS
 from .image_marks import digests_of, pixel_digests
+
+_NOT_OUTPUTS = ROW_KEYS.difference(OPTIONAL_KEYS)  # stored keys count those two among the outputs
 
 
 def _hash(row: Row, *rest: object) -> str:
@@ -57,7 +59,7 @@ def _keys(row: Row) -> Iterator[int]:
 
 def _outputs(row: Row) -> dict[str, list[float] | str]:
     """Scores as 32 bits, or else the text, which is what survives a change of file format."""
-    outputs = {name: cell for name, cell in row.items() if name not in ROW_KEYS and "::" not in name}
+    outputs = {name: cell for name, cell in row.items() if name not in _NOT_OUTPUTS and "::" not in name}
     scores = {name: np.array(cell, dtype=np.float32).tolist() for name, cell in outputs.items() if _is_scores(cell)}
     return scores or {name: str(cell).strip() for name, cell in outputs.items() if not is_blank(cell)}
 

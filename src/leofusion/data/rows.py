@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, Row, cells, right_option
 from .cells import COMMA, Cell, as_list, as_number, as_numbers, as_text, is_blank
-from .columns import Columns
+from .columns import OPTIONAL_KEYS, Columns
 from .images import check_image_count, images_in
 from .labels import INDEX, LETTER, POSITION, READINGS, TEXT, by_text, whole_number
 from .raw_table import FAULT, Record
@@ -59,6 +59,7 @@ class RowBuilder:
             "image_id": None,
             "problem": record.get(FAULT),
         }
+        cells(row).update({ours: None for ours in OPTIONAL_KEYS if ours in self.columns.named})
         for step in (self._add_text, self._add_choices, self._add_label, self._add_images):
             try:
                 step(record, row)
@@ -104,7 +105,7 @@ class RowBuilder:
         return (text or None) if numbers is None else numbers
 
     def _add_text(self, record: Record, row: Row) -> None:
-        for ours in ("group_id", "image_id", "question", "hint", "category"):
+        for ours in ("group_id", "image_id", "question", "hint", "category", *OPTIONAL_KEYS):
             try:
                 text = as_text(self._cell(record, ours))
             except ValueError as error:
@@ -129,7 +130,7 @@ class RowBuilder:
             cell = cell["text"] if "text" in cell else [cell[key] for key in sorted(cell) if cell[key] is not None]
         items = as_list(cell, (r"\|", "\n", ";", COMMA))
         if len(items) > MAX_CHOICES:
-            raise ValueError(f"{len(items):,} options, over the limit of {MAX_CHOICES}")
+            raise ValueError(f"{len(items):,} options, over the limit of {MAX_CHOICES:,}")
         choices = [as_text(item) for item in items]
         if self.columns.options:
             choices = [as_text(record.get(name)) for name in self.columns.options]

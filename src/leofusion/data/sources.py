@@ -7,9 +7,11 @@ from typing import Any
 
 from .arrow_tables import HUB_ID, read_dataset, read_hub, read_parquet
 from .columns import ALIASES, first_column
+from .image_columns import image_like_columns
 from .json_files import read_json
 from .picture_folders import described_pictures, find_pictures, is_litter, read_pictures
 from .raw_table import RawTable, Record, table_of_records
+from .review_log import VERSION_KEY
 from .spreadsheets import read_delimited, read_xlsx
 
 SUFFIXES = (".parquet", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx")
@@ -104,6 +106,12 @@ def _question_files(files: Sequence[Path], pictures: Sequence[str], mapped: Coll
 
 def _holds_questions(file: Path, mapped: Collection[str]) -> bool:
     try:
-        return first_column((*_QUESTION_COLUMNS, *filter(None, mapped)), _open_file(file, mapped).names) is not None
+        raw = _open_file(file, mapped)
+        return bool(first_column((*_QUESTION_COLUMNS, *filter(None, mapped)), raw.names) or _lists_pictures(raw))
     except ValueError as error:
         raise ValueError(f"{file.name}: {error}") from error
+
+
+def _lists_pictures(raw: RawTable) -> bool:
+    """What `review` wrote names pictures too, but only to label them."""
+    return bool(image_like_columns(raw, ())) and VERSION_KEY not in raw.names

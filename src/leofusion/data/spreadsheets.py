@@ -2,10 +2,12 @@
 
 import csv
 import datetime
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from openpyxl.cell import ReadOnlyCell
 
 MAX_ROWS_ABOVE_HEADER = 50
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-\d+(?:[.,]\d+)*(?:e[+-]?\d+)?")
 
 type Grid = Callable[[], Iterator[list[str]]]  # each call starts a new pass over the rows
 
@@ -40,7 +45,19 @@ def read_delimited(path: Path, mapped: Collection[str]) -> RawTable:
     # The default of 128 KiB is less than one base64 image, and the csv module has no setting per reader.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARACTERS))
     delimiter = _find_delimiter(path, encoding, mapped)
-    return _table(partial(_delimited_rows, path, encoding, delimiter), mapped, path.parent)
+    table = _table(partial(_delimited_rows, path, encoding, delimiter), mapped, path.parent)
+    is_predicted = "id" in table.names and any(name.endswith("verified") for name in table.names)
+    return replace(table, scan=lambda names: map(_as_typed, table.scan(names))) if is_predicted else table
+
+
+def as_no_formula(text: str) -> str:
+    """A spreadsheet runs a cell of a CSV file that begins like a formula, even in quotes, but not after a `'`."""
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def _as_typed(record: Record) -> Record:
+    """Undoes `as_no_formula`, in what `predict` wrote."""
+    return {name: cell.removeprefix("'") if _FORMULA.match(cell) else cell for name, cell in record.items()}
 
 
 def _find_delimiter(path: Path, encoding: str, mapped: Collection[str]) -> str:
@@ -67,7 +84,7 @@ def _delimited_rows(path: Path, encoding: str, delimiter: str) -> Iterator[list[
                     raise ValueError(f"the row that starts on line {start} has a quote that is never closed")
                 row_lines = lines.take()
                 if len(row_lines) > 1:
-                    _check_quotes(row_lines, delimiter, start)
+                    _check_quotes(row_lines, delimiter, start, len(cells))
                 start = reader.line_num + 1
                 yield cells
         except csv.Error as error:
@@ -95,12 +112,15 @@ class _Lines:
         return read
 
 
-def _check_quotes(lines: list[str], delimiter: str, start: int) -> None:
-    """A stray quote swallows rows up to the next one, which then stands in the middle of a cell."""
+def _check_quotes(lines: list[str], delimiter: str, start: int, width: int) -> None:
+    """A stray quote swallows rows up to the next one. Where that ends a cell, each line still looks like a row."""
     try:
         list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+        is_stray = len(lines) > 2 and width > 2 and all(line.count(delimiter) == width - 1 for line in lines)
     except csv.Error:
-        raise ValueError(f"line {start} has a stray quote, which runs on to line {start + len(lines) - 1}") from None
+        is_stray = True
+    if is_stray:
+        raise ValueError(f"line {start} has a stray quote, which runs on to line {start + len(lines) - 1}")
 
 
 def read_xlsx(path: Path, mapped: Collection[str]) -> RawTable:

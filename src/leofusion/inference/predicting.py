@@ -11,7 +11,7 @@ from typing import Unpack
 from safetensors.torch import save
 
 from ..configuration.configuration_v3fusion import Json
-from ..data import Source, read_questions
+from ..data import QuestionTable, Source, read_questions
 from ..data.row_fingerprints import row_fingerprint
 from ..modeling.modeling_v3fusion import format_1_key
 from ..pipelines.member_binding import Members
@@ -21,7 +21,10 @@ from ..pipelines.results import Result
 from ..processing.questions import RowError
 from ..records.journal import Journal, go_on_as_begun
 from ..records.member_journals import what_runs
-from ..records.runs import Rows, Run, progress, replacing, rows_to_ask, shrinking, write_whole
+from ..records.record_files import recorded_members
+from ..records.runs import Rows, Run, progress, replacing, rows_to_ask, shrinking, writing
+from .answer_columns import AnsweredRow
+from .answer_files import check_format, count_answers, is_json_lines, write_answers
 from .asking import ModelSource, check_question, load_pipeline
 from .replaying import replaying
 
@@ -42,7 +45,7 @@ def predict(
     overwrite: bool = False,
     **settings: Unpack[PipelineSettings],
 ) -> Run:
-    """Write a line of JSON for each row of `data`, in order: its `id` and its result, or its `id` and an `error`.
+    """Write each row of `data`, in order, with its `id`, its own columns, and its result or an `error`.
 
     Finished rows are kept in `<out>.journal`. Run it again to go on after an interruption or to retry failed rows.
     `out` is written last, and never over a file that has been edited or has more rows.
@@ -50,6 +53,7 @@ def predict(
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
         data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
+        out: A .csv, .tsv, .xlsx or .parquet file. Any other name gives JSON Lines.
         members: In place of `model`, an unfitted team.
         overwrite: Start afresh, replacing `out`.
         settings: Those of `V3FusionPipeline`.
@@ -67,6 +71,7 @@ def predict(
     path = Path(out).expanduser()
     journal_path = Path(f"{path}.journal")
     _check_out(path, data, is_ours=overwrite or journal_path.exists())
+    check_format(path, len(table))
     vqa = load_pipeline(model, members, **settings)
     table = table.with_defaults(vqa.model.config.question, vqa.model.config.choices, labelled=False)
     check_question(table, vqa)
@@ -93,18 +98,30 @@ def predict(
         found = _digest(path)
         may_replace = overwrite or (found == journal.settings.get("replaces") and not journal.outputs)
         if found and not may_replace:
-            stored = _rows_in(path)
+            is_of_format_1 = not journal.outputs and is_json_lines(path)
+            if found not in journal.outputs and not is_of_format_1:
+                raise _edited(path)
+            stored = count_answers(path)
             if stored > len(table) and len(journal) == len(table):
                 return run
             if stored > len(table):
                 raise shrinking(path, stored, len(table))
-            if found not in journal.outputs and not _matches_entries(path, journal):
+            if is_of_format_1 and not _matches_entries(path, journal):
                 raise _edited(path)
         journal.settings["replaces"] = found  # for a new header, so that a run that is killed may still replace it
+        unfinished = _answer(vqa, table, ids, journal, run)
+        if found and overwrite and run.failures and not len(journal):
+            raise ValueError(f"No row was answered, so {path} stays as it is. {next(iter(run.failures.values()))}")
+
+        def rows() -> Iterator[AnsweredRow]:
+            """Anew from the journal each time, so that a retried row leaves no trace."""
+            own_cells = table.own_cells(without=_recorded_columns(table, vqa))
+            for number, (row_id, own) in enumerate(zip(ids, own_cells, strict=True)):
+                yield AnsweredRow(row_id, own, unfinished.get(number) or journal.get(number) or {})
+
         with replacing(path) as partial:
-            _write_answers(vqa, table, ids, journal, run, partial)
-            if found and overwrite and run.failures and not len(journal):
-                raise ValueError(f"No row was answered, so {path} stays as it is. {next(iter(run.failures.values()))}")
+            with writing(path):
+                write_answers(partial, path.suffix, rows)
             if _digest(path) not in (found, None):
                 raise _edited(path)
             journal.note_output(_digest(partial) or "")
@@ -121,26 +138,31 @@ def _check_out(path: Path, data: Source, is_ours: bool) -> None:
         raise FileExistsError(f"{path} exists; choose another --out, or pass --overwrite.")
 
 
-def _write_answers(
-    vqa: V3FusionPipeline, table: Rows, ids: Sequence[str | int], journal: Journal[Result], run: Run, path: Path
-) -> None:
-    """Anew from the journal each time, so that a retried row leaves no trace."""
+def _answer(
+    vqa: V3FusionPipeline, table: Rows, ids: Sequence[str | int], journal: Journal[Result], run: Run
+) -> dict[int, Mapping[str, object]]:
+    """Ask the rows that the journal lacks. Returns, by number, what to write for those that it still lacks."""
     wanted = dict.fromkeys(number for number in range(len(table)) if number not in journal)
     rows = (row for number, row in enumerate(rows_to_ask(table)) if number in wanted)
     fresh = _journaled(vqa.answer_windows(rows), iter(wanted), journal)
-    with path.open("wb", buffering=0) as file, progress("predict", len(table), len(table) - len(wanted)) as bar:
-        for number, row_id in enumerate(ids):
-            result = next(fresh) if number in wanted else journal.get(number)
-            line: dict[str, object] = {"id": row_id}
-            if isinstance(result, dict):
-                line |= result
-            else:
-                line["error"] = str(result)
-                run.fail(number, row_id, str(result))
-            if isinstance(result, dict) and "failed" in result:
-                run.fail(number, row_id, f"answered without {', '.join(result['failed'])}")
-            write_whole(file, json.dumps(line, default=str).encode() + b"\n")
-            bar.update(number in wanted)
+    unfinished: dict[int, Mapping[str, object]] = {}
+    with progress("predict", len(table), len(table) - len(wanted)) as bar:
+        for number, result in zip(wanted, fresh, strict=False):
+            if not isinstance(result, dict):
+                unfinished[number] = {"error": str(result)}
+                run.fail(number, ids[number], str(result))
+            elif "failed" in result:
+                unfinished[number] = result
+                run.fail(number, ids[number], f"answered without {', '.join(result['failed'])}")
+            bar.update()
+    return unfinished
+
+
+def _recorded_columns(table: QuestionTable, vqa: V3FusionPipeline) -> list[str]:
+    """The outputs of members, even of pruned ones, and what stands for the images in records."""
+    recorded = [member.name for member in recorded_members(table)]
+    members = {*vqa.slots, *vqa.model.config.manifest.get("pool", ()), *recorded}
+    return [name for name in table.extra_columns if name in members or "::" in name or name == "image_digests"]
 
 
 def _digest(path: Path) -> str | None:
@@ -151,15 +173,8 @@ def _digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _rows_in(path: Path) -> int:
-    with path.open("rb") as file:
-        return sum(not line.isspace() for line in file)
-
-
 def _matches_entries(path: Path, journal: Journal[Result]) -> bool:
     """A journal of format 1 noted no digest, so its entries have to show that each whole line is as it was written."""
-    if journal.outputs:
-        return False
     with path.open("rb") as file:
         for number, line in enumerate(line for line in file if line.endswith(b"\n")):
             try:
