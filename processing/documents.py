@@ -44,7 +44,7 @@ def tiff_pages(tiff: Image.Image) -> Iterator[Image.Image]:
 
 
 def _page_frames(tiff: Any) -> list[int]:
-    frames = []
+    frames: list[int] = []
     for frame in range(_MAX_FRAMES):
         try:
             tiff.seek(frame)

@@ -10,7 +10,7 @@ from typing import Unpack
 
 from safetensors.torch import save
 
-from ..configuration.configuration_v3fusion import Json
+from ..configuration.configuration_v3fusion import KINDS, Json
 from ..data import QuestionTable, Source, read_questions
 from ..data.row_fingerprints import row_fingerprint
 from ..modeling.modeling_v3fusion import format_1_key
@@ -161,7 +161,9 @@ def _answer(
 def _recorded_columns(table: QuestionTable, vqa: V3FusionPipeline) -> list[str]:
     """The outputs of members, even of pruned ones, and what stands for the images in records."""
     recorded = [member.name for member in recorded_members(table)]
-    members = {*vqa.slots, *vqa.model.config.manifest.get("pool", ()), *recorded}
+    manifest = vqa.model.config.manifest
+    pools = [name for kind in KINDS if kind in manifest for name in manifest[kind].get("pool", ())]
+    members = {*vqa.slots, *pools, *recorded}
     return [name for name in table.extra_columns if name in members or "::" in name or name == "image_digests"]
 
 
