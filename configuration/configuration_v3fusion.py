@@ -298,10 +298,8 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
     def pruned(self) -> dict[str, str]:
         """Why each member of the pool that is in no team was left out."""
         kept = {member["name"] for member in self.members}
-        reasons = {
-            name: why for kind in self.tasks for name, why in self.manifest.get(kind, {}).get("dropped", {}).items()
-        }
-        return {name: why for name, why in reasons.items() if name not in kept}
+        dropped = [self.manifest[kind].get("dropped", {}) for kind in KINDS if kind in self.manifest]
+        return {name: why for reasons in dropped for name, why in reasons.items() if name not in kept}
 
     def task(self, kind: Kind) -> TaskConfig:
         """How that kind of question is answered: as it was fitted, or else by all who can, unfitted."""

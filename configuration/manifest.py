@@ -1,6 +1,8 @@
 """The manifest in an ensemble's `config.json`: how it came about, and how it did on held-out rows."""
 
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
+
+type CostUnit = Literal["cost", "seconds", "calls"]  # "cost" is the unit of the records' `NAME::cost`
 
 
 class Interval(TypedDict):
@@ -17,6 +19,7 @@ class Rival(TypedDict):
     score: Interval
     gain: Interval
     seconds: NotRequired[float]
+    cost: NotRequired[float]
 
 
 class Comparison(TypedDict):
@@ -35,6 +38,7 @@ class PolicyFigures(Verification):
     score: Interval
     members_consulted: float
     cost: float
+    mean_cost: NotRequired[float]  # in the manifest's `cost_unit`
 
 
 class HeldOutFigures(PolicyFigures, Comparison):
@@ -86,6 +90,9 @@ class TaskManifest(SearchLog):
     held_out: HeldOutFigures
     refitted_on_all_rows: NotRequired[bool]
     recalibrated: NotRequired[bool]
+    cross_fitted: NotRequired[bool]
+    cost_unit: NotRequired[CostUnit]
+    advice: NotRequired[str]
 
 
 class Manifest(TypedDict, total=False):

@@ -62,9 +62,20 @@ class Prediction:
 def fuse(
     model: V3FusionModel, kind: Kind, task: TaskConfig, questions: Sequence[Question], outputs: TeamOutputs
 ) -> Fusion:
-    """Fuse the outputs of the team's first members. Answering and calibrating both go through here."""
+    """Fuse the outputs of the team's first members."""
     ranking = model.head(kind, len(outputs)).rank(questions, outputs)
-    ranking.rectify(task.uncertainty_threshold)
+    return judge(model, kind, task, questions, outputs, ranking.rectify(task.uncertainty_threshold))
+
+
+def judge(
+    model: V3FusionModel,
+    kind: Kind,
+    task: TaskConfig,
+    questions: Sequence[Question],
+    outputs: TeamOutputs,
+    ranking: Ranking,
+) -> Fusion:
+    """How far a head's ranking can be trusted. Answering and calibrating both go through here."""
     in_distribution = model.in_distribution(kind, questions, outputs) & (not task.stale)
     if task.stale:
         ranking.restrict(in_distribution)

@@ -7,7 +7,6 @@ import time
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from itertools import count
-from operator import add
 from threading import Lock
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit, urlunsplit
@@ -229,7 +228,9 @@ class Dialect:
             if self.form is form:  # otherwise another request has learned as much already
                 self.form = better
         choice, later = self.complete(messages, input_tokens, length)
-        return Reply(choice, Usage(*map(add, usage, later)) if usage and later else later)
+        if usage and later:
+            later = Usage(usage.input_tokens + later.input_tokens, usage.output_tokens + later.output_tokens)
+        return Reply(choice, later)
 
 
 def _usage_of(reply: ChatCompletionOutput) -> Usage | None:

@@ -83,9 +83,8 @@ def share_weights(slots: Iterable[MemberSlot]) -> None:
         config = slot.config
         if config.model and not config.encoder and not slot.endpoint:
             placement = str(slot.runtime.device), slot.runtime.dtype
-            owner = first.setdefault(
-                (config.model, config.revision, config.quantize, config.resolution, placement), slot
-            )
+            weights = config.model, config.revision, config.quantize, config.resolution
+            owner = first.setdefault((weights, placement), slot)
             slot.weights_of = None if owner is slot else owner
 
 

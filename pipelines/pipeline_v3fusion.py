@@ -27,6 +27,7 @@ from .spending import Ledger
 LIVE_BATCHES = 8  # per window: enough to sort by length, and to refill the batches that a cascade thins out
 REPLAYED_ROWS = 1024
 WINDOW_PIXELS = 60_000_000
+NOBODY_ANSWERS = "No member can answer this: an image-text encoder needs `choices`, and an image encoder a `fit`."
 
 logger = logging.getLogger("leofusion")
 
@@ -190,7 +191,8 @@ class V3FusionPipeline(Pipeline):
         questions = map(self.preprocess, map(self._with_fitted_question, rows))
         for window in windows(questions, self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
             yield each_or_error(answer, window)
-            self.ledger.check()
+            if self.ledger.is_exhausted:
+                raise self.ledger.stop()
 
     def members_for(self, question: Question) -> list[str]:
         """Those that may be consulted on it."""
@@ -253,9 +255,7 @@ class V3FusionPipeline(Pipeline):
         """Only a reply shows that another model has come behind an endpoint. Those questions are then asked again."""
         task = self.tasks[kind]
         if not task.team:
-            raise ValueError(
-                "No member can answer this: an image-text encoder needs `choices`, and an image encoder needs a `fit`."
-            )
+            raise ValueError(NOBODY_ANSWERS)
         cascade = Cascade(self.model, kind, task, policy, [self.slots[name] for name in task.team])
         predictions = cascade.predict(questions)
         if not task.stale and self._server_has_changed(task.team) and task.stale:

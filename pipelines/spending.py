@@ -71,13 +71,13 @@ class Ledger:
                 self._settle(member, guess, bill, most)
                 self._changed.notify_all()
 
-    def check(self) -> None:
-        if self.is_exhausted:
-            self.is_exhausted = False
-            raise SpendLimitError(
-                f"Stopped at {self.spent:.4g} of the {self.limit:g} that max_spend allows. Finished rows are kept; "
-                "run it again to go on."
-            )
+    def stop(self) -> SpendLimitError:
+        """What to end a run with, once the ledger `is_exhausted`."""
+        self.is_exhausted = False
+        return SpendLimitError(
+            f"Stopped at {self.spent:.4g} of the {self.limit:g} that max_spend allows. Finished rows are kept; "
+            "run it again to go on."
+        )
 
     def _most(self, member: MemberConfig, guess: Usage) -> float:
         scale = MARGIN * self._billed_per_guessed.get(member.name, 1)

@@ -6,7 +6,7 @@ from itertools import groupby
 from string import ascii_uppercase as LETTERS
 from typing import Literal
 
-from .questions import Question
+from .questions import Question, cells
 
 LONG_ANSWER_TOKENS = 512
 MOST_LETTERED = 10  # options
@@ -121,7 +121,8 @@ def are_names(options: Sequence[str]) -> bool:
 def asks_for_a_name(question: Question) -> bool:
     """Whether it only asks which of some things the one picture shows. Only English is recognised."""
     last_sentence = re.split(r"(?<=[.!])\s+", question.text.strip())[-1]
-    is_bare = len(question.images) == 1 and not question.hint.strip()
+    pictures = question.images or cells(question.row).get("image_digests") or ()  # a record has only those
+    is_bare = len(pictures) == 1 and not question.hint.strip()
     return is_bare and bool(_WHAT_IS_THIS.fullmatch(last_sentence)) and are_names(question.options)
 
 

@@ -12,7 +12,7 @@ COMMANDS = {
     ask: "answer one question",
     predict: "answer a file of questions, resumably",
     record: "run a pool of members over questions once, resumably",
-    fit: "prune, fuse and calibrate records into an ensemble",
+    fit: "make an ensemble from pictures, questions or records",
     review: "label pictures on a web page, one key each",
     recalibrate: "set an ensemble's scores and thresholds from new records",
     evaluate: "score an ensemble, a model or saved answers",

@@ -2,7 +2,7 @@
 
 import argparse
 
-from .options import (
+from .options import spending_option, (
     MODEL_HELP,
     answering_options,
     data_options,
@@ -25,6 +25,7 @@ def predict(parser: argparse.ArgumentParser) -> None:
     data_options(parser)
     parser.add_argument("--out", required=True, help="the file to write: .jsonl, .csv, .tsv, .xlsx or .parquet")
     flag(parser, "--overwrite", "start afresh, where by default a run goes on")
+    spending_option(parser)
     answering_options(parser)
 
 
@@ -36,6 +37,7 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metric", help="for open questions; by default the one that suits the data")
     parser.add_argument("--judge", metavar="ID", help="a classifier such as wayveai/Lingo-Judge")
     parser.add_argument("--records", metavar="DIR", help="keep the members' outputs, to resume or reuse")
+    spending_option(parser)
     flag(parser, "--json", "print JSON in place of a table")
     answering_options(parser)
 

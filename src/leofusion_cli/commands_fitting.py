@@ -2,7 +2,7 @@
 
 import argparse
 
-from .options import (
+from .options import reading_options, spending_option, (
     columns_option,
     data_options,
     hub_options,
@@ -10,6 +10,8 @@ from .options import (
     runtime_options,
 )
 from .values import member
+
+LABELS_HELP = "labels or corrections by id; they win over the data's"
 
 
 def record(parser: argparse.ArgumentParser) -> None:
@@ -26,13 +28,23 @@ def record(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scoring", choices=["auto", "letters", "options"], help="score letters, or whole options")
     parser.add_argument("--max-tiles", type=int, help="most tiles an image")
     parser.add_argument("--no-ratings", dest="ratings", action="store_false", help="members do not rate each other")
+    spending_option(parser)
     runtime_options(parser)
 
 
 def fit(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("records", nargs="+", help="files or folders of records")
+    parser.add_argument("data", nargs="+", help="folders of pictures, files of questions, or records")
     output_options(parser)
-    parser.add_argument("--members", nargs="+", metavar="NAME", help="the pool's columns")
+    reading_options(parser)
+    parser.add_argument("--labels", metavar="FILE", help=LABELS_HELP)
+    parser.add_argument(
+        "--members", nargs="+", type=member, metavar="ID", help="the pool: columns of records, or models to record"
+    )
+    parser.add_argument("--teacher", type=member, metavar="NAME", help="no labels: agree with this member at less cost")
+    parser.add_argument("--records", metavar="DIR", help="where the members' outputs are kept (OUT.records)")
+    parser.add_argument("--minutes", type=float, help="record only as many rows as leave the whole within this time")
+    parser.add_argument("--max-cost", type=float, metavar="C", help="the most that a question may cost on average")
+    spending_option(parser)
     parser.add_argument("--max-members", type=int, help="the largest team")
     parser.add_argument("--max-error", type=float, help="the share of verified answers that may be wrong (0.05)")
     parser.add_argument("--recipe", choices=["default", "pooling", "paper"])
@@ -44,13 +56,14 @@ def fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--led-minutes", type=float, help="the longest that LED trains (45)")
     parser.add_argument("--data-note", help="for the model card: what the data is, and its licence")
     parser.add_argument("--seed", type=int)
-    columns_option(parser)
+    runtime_options(parser)
     hub_options(parser)
 
 
 def recalibrate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ensemble")
     parser.add_argument("records", nargs="+", help="files or folders of new records")
+    parser.add_argument("--labels", metavar="FILE", help=LABELS_HELP)
     output_options(parser)
     parser.add_argument("--max-error", type=float, help="the share of verified answers that may be wrong")
     parser.add_argument("--seed", type=int)

@@ -38,6 +38,10 @@ def runtime_options(parser: argparse.ArgumentParser) -> None:
     flag(parser, "--trust-remote-members", "let members run code of their own")
 
 
+def spending_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--max-spend", type=float, metavar="C", help="stop, resumably, before the run costs more")
+
+
 def answering_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--members",

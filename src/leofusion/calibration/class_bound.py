@@ -9,7 +9,8 @@ from ..data.splits import count_groups, one_per_group
 from .error_bound import Confidences, fewest_groups, passes
 
 MAX_MISSED = 0.2
-ENOUGH = fewest_groups(MAX_MISSED)  # groups of a class, for a test of its own
+ENOUGH = fewest_groups(MAX_MISSED)  # groups, for a test to pass at all
+OWN_TEST = 30  # groups of a class; with fewer, one miss in any of many classes would decide for all
 
 
 def class_floor(test: Confidences, labels: NDArray, classes: Sequence[str], seed: int) -> float:
@@ -18,8 +19,8 @@ def class_floor(test: Confidences, labels: NDArray, classes: Sequence[str], seed
     Classes with too few groups share one test, and `seen_floor` watches each of them.
     """
     missed = _missed_by_class(test, labels, classes, seed)
-    small = [own for own in missed.values() if len(own) < ENOUGH]
-    tested = [own for own in missed.values() if len(own) >= ENOUGH]
+    small = [own for own in missed.values() if len(own) < OWN_TEST]
+    tested = [own for own in missed.values() if len(own) >= OWN_TEST]
     if small:
         tested.append(np.concatenate(small))
     floors = [_above(own, _allowed_misses(len(own))) for own in tested]
@@ -33,22 +34,10 @@ def seen_floor(parts: Sequence[tuple[Confidences, NDArray]], classes: Sequence[s
     return max((_above(own, int(MAX_MISSED * len(own))) for own in missed), default=0.0)
 
 
-def expected_floor(tuning: Confidences, labels: NDArray, classes: Sequence[str], groups: int, seed: int) -> float:
-    """What `class_floor` is likely to be on so many held-out groups, with a miss to spare. It only plans the tests."""
-    scale = groups / count_groups(tuning.groups)
-    floors = [seen_floor([(tuning, labels)], classes, seed)]
-    for own in _missed_by_class(tuning, labels, classes, seed).values():
-        held_out = max(ENOUGH, round(scale * len(own)))
-        allowed = max(0, _allowed_misses(held_out) - 1)
-        if scale * len(own) >= ENOUGH / 2:
-            floors.append(_above(own, int(len(own) * allowed / held_out)))
-    return max(floors)
-
-
 def too_rare(groups: NDArray, labels: NDArray, classes: Sequence[str]) -> dict[str, int]:
     """The classes that have too few groups for a test even together, with their groups."""
     counts = {name: count_groups(groups[labels == name]) for name in classes}
-    small = {name: count for name, count in counts.items() if count < ENOUGH}
+    small = {name: count for name, count in counts.items() if count < OWN_TEST}
     return small if sum(small.values()) < ENOUGH else {}
 
 

@@ -1,19 +1,22 @@
 """The threshold behind `verified`: a fixed sequence of exact binomial tests, on one row of each group."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 from scipy.optimize import isotonic_regression
 
-from ..data.splits import count_groups, one_per_group
+from ..data.splits import count_groups
 from ..evaluation.intervals import standard_error
 
 CONFIDENCE = 0.9
-STEPS = 40  # thresholds are this many quantiles of the tuning rows' confidence
+STEPS = 60  # thresholds, at most
 SIMULATIONS = 400
+SOME = 0.5  # what verifying anything at all is worth, as a share of the rows
 
 
 @dataclass
@@ -27,6 +30,10 @@ class Confidences:
 
     def take(self, rows: NDArray) -> Confidences:
         return Confidences(self.confidence[rows], self.wrong[rows], self.groups[rows], self.eligible[rows])
+
+    def as_expected(self) -> Confidences:
+        """With the head's own chance of being wrong in place of what happened. It uses no label."""
+        return replace(self, wrong=1 - self.confidence)
 
     def verified(self, thresholds: NDArray) -> NDArray:
         """`(thresholds, rows)`."""
@@ -43,37 +50,47 @@ def fewest_groups(max_error: float) -> int:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - max_error))
 
 
-def _thresholds(tuning: Confidences) -> NDArray:
-    """Strictest first, down to 0."""
-    quantiles = np.quantile(tuning.confidence, np.arange(1, STEPS) / STEPS, method="lower")
-    return np.append(np.unique(quantiles)[::-1], 0.0)
+def _thresholds(test: Confidences, max_error: float) -> NDArray:
+    """Strictest first: those that verify just enough groups to allow no error, one error, and so on; then 0.
+
+    One between them would allow no more errors on more groups, and could only end the sequence early.
+    """
+    _, groups = np.unique(test.groups[test.eligible], return_inverse=True)
+    highest = np.zeros(count_groups(groups))
+    np.maximum.at(highest, groups, test.confidence[test.eligible])
+    counts = np.arange(1, len(highest) + 1)
+    allowed = stats.binom.ppf(1 - CONFIDENCE, counts, max_error) - 1
+    enough = counts[np.diff(allowed, prepend=-1) > 0]
+    enough = enough[:: max(1, math.ceil(len(enough) / STEPS))]
+    return np.unique([0.0, *np.sort(highest)[-enough]])[::-1]
 
 
-def _rates(tuning: Confidences, thresholds: NDArray) -> tuple[NDArray, NDArray]:
-    """Per threshold, the chance that a random row of a random group is verified, and is verified but wrong."""
-    _, group, sizes = np.unique(tuning.groups, return_inverse=True, return_counts=True)
-    weights = 1 / (sizes[group] * len(sizes))
-    verified = tuning.verified(thresholds)
-    return verified @ weights, verified @ (weights * tuning.wrong)
+def _rates(answers: Confidences, thresholds: NDArray) -> tuple[NDArray, NDArray]:
+    """Per threshold, the chance that a group has a verified row, and that a random one of those is wrong too."""
+    _, groups = np.unique(answers.groups, return_inverse=True)
+    shares = []
+    wrong = []
+    for verified in answers.verified(thresholds):
+        counts = np.bincount(groups, verified)
+        shares.append((counts > 0).mean())
+        wrong.append((np.bincount(groups, verified * answers.wrong) / counts.clip(1)).mean())
+    return np.array(shares), np.array(wrong)
 
 
-def plan(tuning: Confidences, groups: int, max_error: float, seed: int, lowest_start: float = 0.0) -> NDArray:
-    """The thresholds to test, strictest first, fixed before the test rows are seen.
+def plan(tuning: Confidences, test: Confidences, max_error: float, seed: int) -> NDArray:
+    """The thresholds to test, strictest first. They do not depend on which test rows are wrong.
 
     Testing ends at the first failure, and the strictest thresholds fail for want of rows. So the sequence starts
     where it verifies most in simulations, each on error rates that the tuning rows leave plausible.
     """
-    thresholds = _thresholds(tuning)
+    thresholds = _thresholds(test, max_error)
     share, wrong = _rates(tuning, thresholds)
-    errors, verified = _simulate(share, wrong, count_groups(tuning.groups), groups, seed)
-    passed = passes(errors, verified, max_error)
-    expected_shares = []
-    for start in range(len(thresholds)):
-        reached = passed[:, start:].cumprod(1)
-        expected_shares.append((reached * share[start:]).max(1).mean())
-    allowed_starts = max(1, int((thresholds >= lowest_start).sum()))
-    best_start = int(np.argmax(expected_shares[:allowed_starts]))
-    return thresholds[best_start:]
+    errors, verified = _simulate(share, wrong, count_groups(tuning.groups), count_groups(test.groups), seed)
+    counts = np.rint(_rates(test, thresholds)[0] * count_groups(test.groups))
+    # A simulated set has other counts than this one, for which the thresholds were chosen.
+    passed = passes(np.rint(errors * counts / verified.clip(1)), counts, max_error)
+    worth = [((share[start:] + SOME) * passed[:, start:].cumprod(1)).max(1).mean() for start in range(len(thresholds))]
+    return thresholds[int(np.argmax(worth)) :]
 
 
 def _simulate(
@@ -96,24 +113,27 @@ def _simulate(
 
 
 def verified_threshold(
-    tuning: Confidences, test: Confidences, max_error: float, seed: int, floor: float = 0.0, lowest_start: float = 0.0
+    tuning: Confidences, test: Confidences, max_error: float, seed: int, floor: float = 0.0
 ) -> float | None:
     """The lowest confidence at which at most `max_error` of answers are wrong, with 90% confidence; or `None`.
 
-    The exact test weighs groups equally. Where large groups err more, the rate over rows is higher than that, so
-    a threshold must also pass a (large-sample) test of that rate. A further test can only make the bound safer.
-    So can a `floor`. The tests begin no lower than `lowest_start`, which must not depend on the test rows.
+    The exact test takes one random verified row of each group. Where large groups err more, the rate over rows is
+    higher than that, so a threshold must also pass a (large-sample) test of that rate. A threshold that is raised to
+    the `floor` must pass both again.
     """
-    sample = test.take(one_per_group(test.groups, seed))
-    thresholds = plan(tuning, len(sample.groups), max_error, seed, lowest_start)
-    found = None
-    for threshold, picked, rows in zip(thresholds, sample.verified(thresholds), test.verified(thresholds), strict=True):
-        if threshold < floor or not passes(sample.wrong[picked].sum(), picked.sum(), max_error):
-            break
-        if _upper_bound(test.wrong[rows], test.groups[rows]) > max_error:
-            break
-        found = float(threshold)
-    return found
+    shuffled = test.take(np.random.default_rng(seed).permutation(len(test.groups)))
+
+    def holds(threshold: float) -> bool:
+        verified = shuffled.take(shuffled.verified(np.array([threshold]))[0])
+        _, picked = np.unique(verified.groups, return_index=True)
+        is_exact = passes(verified.wrong[picked].sum(), len(picked), max_error)
+        return bool(is_exact) and _upper_bound(verified.wrong, verified.groups) <= max_error
+
+    passed = list(takewhile(holds, plan(tuning, test, max_error, seed).tolist()))
+    if not passed or passed[-1] >= floor:
+        return passed[-1] if passed else None
+    stricter = [floor, *(threshold for threshold in reversed(passed) if threshold >= floor)]
+    return next(filter(holds, stricter), None)
 
 
 def _upper_bound(wrong: NDArray, groups: NDArray) -> float:
@@ -122,11 +142,19 @@ def _upper_bound(wrong: NDArray, groups: NDArray) -> float:
     return wrong.mean() + stats.norm.ppf(CONFIDENCE) * error
 
 
-def groups_needed(tuning: Confidences, max_error: float) -> int | None:
-    """About how many test groups the tuning rows' rates would pass on; `None` if no threshold is accurate enough."""
-    share, wrong = _rates(tuning, _thresholds(tuning))
-    sizes = np.unique(np.geomspace(fewest_groups(max_error), 200_000, 150).astype(int))[:, None]
-    errors = np.ceil(sizes * wrong - 1e-9)
-    verified = np.floor(sizes * share + 1e-9)
-    enough = passes(errors, verified, max_error).any(1)
+def groups_needed(chance_wrong: NDArray, max_error: float, growth: Callable[[NDArray], NDArray]) -> int | None:
+    """About how many groups would let some threshold pass; `None` if no number would.
+
+    Args:
+        chance_wrong: `(groups,)` of one row each; 1 where it cannot be verified.
+        growth: For numbers of groups, the factor by which those chances would have fallen.
+    """
+    shares = np.arange(1, len(chance_wrong) + 1) / len(chance_wrong)
+    rates = np.sort(chance_wrong).cumsum() / len(chance_wrong)
+    some = np.unique(np.linspace(len(shares) // 5, len(shares) - 1, STEPS).astype(int))  # a fifth, at least
+    sizes = np.unique(np.geomspace(fewest_groups(max_error), 100_000, 150).astype(int))[:, None]
+    errors = sizes * rates[some] * growth(sizes)
+    verified = np.floor(sizes * shares[some] + 1e-9)
+    # The binomial test, for a number of errors that need not be whole.
+    enough = (stats.beta.sf(max_error, errors + 1, (verified - errors).clip(1e-9)) <= 1 - CONFIDENCE).any(1)
     return int(sizes[enough.argmax(), 0]) if enough.any() else None

@@ -1,5 +1,8 @@
 """The figures that the manifest keeps of the held-out rows."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..configuration.configuration_v3fusion import Policy, TaskConfig
 from ..configuration.manifest import HeldOutFigures, PolicyFigures
 from ..data.splits import count_groups
@@ -13,27 +16,37 @@ from .outcomes import Outcomes
 def held_out_figures(
     task: TaskConfig, test: RecordSet, outcomes: Outcomes, best: str, unverified: str | None
 ) -> HeldOutFigures:
-    """`best` is a member that was picked on other rows, so that the gain over it is an honest one."""
-    costs = test.take(names=task.team).costs
+    """`best` is a member that was picked on other rows, so that the gain over it is an honest one.
+
+    With a teacher, the verified rows are those that the team answers without it.
+    """
+    costs = test.take(names=task.members).costs
 
     def figures_of(policy: Policy) -> PolicyFigures:
         scores = outcomes.under(policy, outcomes.scores)
         sizes = outcomes.consulted(policy)
+        verified = outcomes.verified(task, policy)
+        is_taught = ~verified & bool(task.teacher)
+        cost = float(np.mean(costs.cumsum()[sizes - 1] + is_taught * costs[-1]))
         return {
-            "score": share(scores, test.groups),
-            "members_consulted": float(sizes.mean()),
-            "cost": float(costs.cumsum()[sizes - 1].mean() / costs.mean()),
-            **verification(outcomes.verified(task, policy), scores, test.groups),
+            "score": share(answer_scores(policy), test.groups),
+            "members_consulted": float(np.mean(sizes + is_taught)),
+            "cost": cost / float(costs.mean()),
+            "mean_cost": cost,
+            **verification(verified, scores, test.groups),
         }
 
+    def answer_scores(policy: Policy) -> NDArray:
+        scores = outcomes.under(policy, outcomes.scores)
+        return np.where(outcomes.verified(task, policy), scores, 1.0) if task.teacher else scores
+
     policies = [figures_of(policy) for policy in task.policies]
-    default_scores = outcomes.under(task.policy(), outcomes.scores)
     return {
         "rows": len(test),
         "groups": count_groups(test.groups),
         "best_member": best,
         **policies[task.default_policy],
         "unverified": unverified,
-        **compare(default_scores, rival_scores(test), test.groups),
+        **compare(answer_scores(task.policy()), rival_scores(test), test.groups),
         "policies": policies,
     }

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..configuration.configuration_v3fusion import Policy
@@ -13,39 +14,60 @@ from .out_of_fold import OutOfFold
 DEFAULT_REGRET = 0.002
 REGRETS = (np.inf, 0.02, 0.01, 0.005, DEFAULT_REGRET, 0.0005)
 PRICES = np.geomspace(1, 1e-5, 120)  # of one member's call, in accuracy
+COST_MARGIN = 1.28  # standard errors, so that new rows keep a limit on cost nine times in ten
 MIN_ROWS = 100  # with fewer, the heads' own estimates of what stopping costs cannot be trusted
 
 
 class EarlyAnswers(NamedTuple):
-    """By row, after some of the team. Regret is how much likelier the whole team finds its own answer than this."""
+    """By row, after some of the team. Regret is how much less this answer is worth than the whole team's."""
 
     confidence: NDArray
     regret: NDArray
     surest_first: NDArray
+
+    @classmethod
+    def of(cls, confidence: torch.Tensor, regret: torch.Tensor) -> EarlyAnswers:
+        return cls(confidence.numpy(), regret.numpy(), np.argsort(-confidence.numpy(), kind="stable"))
 
 
 class TradeOff(NamedTuple):
     cost: float
     regret: float
     stops: list[float | None]
+    cost_spread: float = 0.0  # the standard deviation over rows
+    reaching_the_last: float = 1.0  # the share of rows
 
 
-def fit_policies(predictions: OutOfFold, costs: NDArray) -> tuple[list[Policy], int]:
+class CostLimit(NamedTuple):
+    """On the mean cost of new rows. The rows that are out of distribution get the whole team."""
+
+    max_cost: float
+    groups: int
+    unfamiliar_share: float
+
+    def allows(self, point: TradeOff, whole_team: float) -> bool:
+        familiar = point.cost + COST_MARGIN * point.cost_spread / self.groups**0.5
+        return min(familiar + self.unfamiliar_share * (whole_team - familiar), whole_team) <= self.max_cost * (1 + 1e-9)
+
+
+def fit_policies(predictions: OutOfFold, costs: NDArray, limit: CostLimit | None = None) -> tuple[list[Policy], int]:
     """Policies from the cheapest to the whole team, and the position of the default."""
     frontier = _frontier(predictions, costs)
-    whole_team = Policy([None] * (len(costs) - 1), float(len(costs)))
-    by_regret = {}
-    for limit in REGRETS:
-        cheapest = _cheapest(frontier, limit)
-        by_regret[limit] = Policy(cheapest.stops, round(cheapest.cost, 3))
-    by_stops = {tuple(policy.stops): policy for policy in [*by_regret.values(), whole_team]}
-    default = by_regret[DEFAULT_REGRET] if len(predictions.rows) >= MIN_ROWS else whole_team
-    return list(by_stops.values()), list(by_stops).index(tuple(default.stops))
+    whole_team = frontier[-1]
+    default = _default(frontier) if len(predictions.rows) >= MIN_ROWS else whole_team
+    if limit is not None and not limit.allows(default, whole_team.cost):
+        affordable = [point for point in frontier if limit.allows(point, whole_team.cost)]
+        default = min(affordable, key=lambda point: point.regret) if affordable else frontier[0]
+    points = [*(_cheapest(frontier, regret) for regret in REGRETS), default, whole_team]
+    by_stops = {tuple(point.stops): point for point in sorted(points, key=lambda point: point.cost)}
+    by_stops[tuple(whole_team.stops)] = by_stops.pop(tuple(whole_team.stops))
+    policies = [Policy(point.stops, round(float(point.cost / costs.mean()), 3)) for point in by_stops.values()]
+    return policies, list(by_stops).index(tuple(default.stops))
 
 
 def cascade_cost(predictions: OutOfFold, costs: NDArray) -> float:
     """The default policy's."""
-    return _cheapest(_frontier(predictions, costs), DEFAULT_REGRET).cost
+    return _default(_frontier(predictions, costs)).cost
 
 
 def consulted(
@@ -60,37 +82,46 @@ def consulted(
     return counts
 
 
+def _default(frontier: Sequence[TradeOff]) -> TradeOff:
+    return _cheapest(frontier, DEFAULT_REGRET)
+
+
 def _cheapest(frontier: Sequence[TradeOff], max_regret: float) -> TradeOff:
     return next(point for point in frontier if point.regret <= max_regret)
 
 
 def _frontier(predictions: OutOfFold, costs: NDArray) -> list[TradeOff]:
-    """The best stops at each price, cheapest first. Regret needs no label, so it is far less noisy than accuracy."""
+    """The best stops at each price, cheapest first, and then the whole team.
+
+    Regret is how much likelier the whole team finds its own answer. It needs no label, and so is far less noisy than
+    accuracy.
+    """
     team_size = len(costs)
     whole = predictions.values[team_size]
     early = {}
-    for size in sorted(set(predictions.values) - {team_size}, reverse=True):
-        confidence, picks = predictions.values[size].max(1)
-        regret = whole.amax(1) - whole.gather(1, picks[:, None])[:, 0]
-        early[size] = EarlyAnswers(confidence.numpy(), regret.numpy(), np.argsort(-confidence.numpy(), kind="stable"))
-    spent = np.cumsum(costs) / costs.mean()
-    points = [_best_stops(early, spent, price, len(whole)) for price in PRICES]
-    points.append(TradeOff(float(team_size), 0.0, [None] * (team_size - 1)))
-    return sorted(points, key=lambda point: point.cost)
+    for size in set(predictions.values) - {team_size}:
+        picks = predictions.values[size].argmax(1, keepdim=True)
+        early[size] = EarlyAnswers.of(predictions.stop_confidence(size), whole.amax(1) - whole.gather(1, picks)[:, 0])
+    spent = np.cumsum(costs)
+    points = [best_stops(early, spent, price / costs.mean(), len(whole)) for price in PRICES]
+    return [*sorted(points, key=lambda point: point.cost), TradeOff(float(spent[-1]), 0.0, [None] * (team_size - 1))]
 
 
-def _best_stops(early: Mapping[int, EarlyAnswers], spent: NDArray, price: float, rows: int) -> TradeOff:
+def best_stops(early: Mapping[int, EarlyAnswers], spent: NDArray, price: float, rows: int) -> TradeOff:
     """Going backwards, each stop minimises regret plus the price of the calls, given the stops after it."""
     stops: list[float | None] = [None] * (len(spent) - 1)
     regrets = np.zeros(rows)
-    paid = np.full(rows, spent[-1])
-    for size, (confidence, regret, order) in early.items():
-        saving_by_row = regrets - regret + price * (paid - spent[size - 1])
+    sizes = np.full(rows, len(spent))
+    for size in sorted(early, reverse=True):
+        confidence, regret, order = early[size]
+        saving_by_row = regrets - regret + price * (spent[sizes - 1] - spent[size - 1])
         saving = np.cumsum(saving_by_row[order])
         saving[:-1][np.diff(confidence[order]) == 0] = -np.inf  # a stop cannot part equal confidences
         if saving.max() > 0:
             stop = float(confidence[order[saving.argmax()]])
             stops[size - 1] = stop
             regrets = np.where(confidence >= stop, regret, regrets)
-            paid = np.where(confidence >= stop, spent[size - 1], paid)
-    return TradeOff(float(paid.mean()), float(regrets.mean()), stops)
+            sizes = np.where(confidence >= stop, size, sizes)
+    paid = spent[sizes - 1]
+    reaching = float(np.mean(sizes == len(spent)))
+    return TradeOff(float(paid.mean()), float(regrets.mean()), stops, float(paid.std()), reaching)

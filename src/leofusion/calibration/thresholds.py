@@ -12,8 +12,8 @@ from ..data.splits import count_groups, one_per_group
 from ..evaluation.classes import Classes
 from ..modeling.novelty import option_set_key
 from ..pipelines.results import CONFIDENCE_MARGIN
-from .class_bound import ENOUGH, class_floor, expected_floor, seen_floor, too_rare
-from .error_bound import Confidences, fewest_groups, groups_needed, verified_threshold
+from .class_bound import ENOUGH, class_floor, seen_floor, too_rare
+from .error_bound import fewest_groups, verified_threshold
 from .outcomes import Outcomes
 
 COVERAGES = (0.8, 0.9, 0.95, 0.99)
@@ -42,43 +42,49 @@ def conformal_floors(label_values: NDArray) -> dict[str, float]:
     return {str(coverage): float(ordered[rank - 1]) if rank else 0.0 for coverage, rank in ranks.items()}
 
 
-def classes_of(tuning: Outcomes, test: Outcomes) -> Classes:
-    return Classes.of(tuning.rows + test.rows, np.concatenate([tuning.groups, test.groups]))
+def classes_of(*parts: Outcomes) -> Classes:
+    return Classes.of([row for part in parts for row in part.rows], np.concatenate([part.groups for part in parts]))
 
 
-def calibrate(task: TaskConfig, tuning: Outcomes, test: Outcomes, classes: Classes, seed: int) -> str | None:
+def calibrate(task: TaskConfig, tuning: Outcomes | None, test: Outcomes, classes: Classes, seed: int) -> str | None:
     """Set every policy's calibration in place. Returns why nothing is verified by default, if so.
 
-    `tuning` sets the score and plans the tests. The bound and the answer sets rest on `test` alone.
+    The bound and the answer sets rest on `test` alone. `tuning` sets the score and plans the tests. Without it,
+    `test` sets the score too, and the heads' own confidence plans the tests.
     """
-    tuning_labels = classes.labels(tuning.rows)
-    test_labels = classes.labels(test.rows)
+    parts = [test] if tuning is None else [tuning, test]
+    labels = [classes.labels(part.rows) for part in parts]
     # A class that no test can protect bars its own question from being verified, and leaves the others be.
-    rare = too_rare(test.groups, test_labels, list(classes.names.values())) if task.max_error is not None else {}
+    rare = too_rare(test.groups, labels[-1], list(classes.names.values())) if task.max_error is not None else {}
     names = [name for name in classes.names.values() if name not in rare]
     task.protected = _protected(task.protected, classes, rare)
-    if task.protected:
-        tuning.bar_unprotected(task.protected)
-        test.bar_unprotected(task.protected)
+    for part in parts if task.protected else ():
+        part.bar_unprotected(task.protected)
+
+    def threshold(policy: Policy, max_error: float, protect_classes: bool = True) -> float | None:
+        answers = [part.confidences(policy) for part in parts]
+        floor = 0.0
+        if protect_classes:
+            seen = seen_floor(list(zip(answers, labels, strict=True)), names, seed)
+            floor = max(seen, class_floor(answers[-1], labels[-1], names, seed))
+        expected = answers[0].as_expected() if tuning is None else answers[0]
+        return verified_threshold(expected, answers[-1], max_error, seed, floor)
+
     for policy in task.policies:
-        tuned = tuning.confidences(policy)
-        tested = test.confidences(policy)
-        policy.calibration = platt(tuning.under(policy, tuning.confidence), tuned.wrong)
+        policy.calibration = platt(parts[0].under(policy, parts[0].confidence), parts[0].confidences(policy).wrong)
         if test.label_value:
             policy.answer_sets = _answer_sets(test, policy, seed)
         if task.max_error is not None:
-            seen = seen_floor([(tuned, tuning_labels), (tested, test_labels)], names, seed)
-            floor = max(seen, class_floor(tested, test_labels, names, seed))
-            lowest_start = expected_floor(tuned, tuning_labels, names, count_groups(test.groups), seed)
-            policy.threshold = verified_threshold(tuned, tested, task.max_error, seed, floor, lowest_start)
+            policy.threshold = threshold(policy, task.max_error)
     if task.max_error is None or task.policy().threshold is not None:
         return None
-    tuned = tuning.confidences(task.policy())
-    tested = test.confidences(task.policy())
-    if rare and tested.eligible.mean() < 0.5:
+    if rare and test.confidences(task.policy()).eligible.mean() < 0.5:
         return _too_rare_message(rare)
-    if verified_threshold(tuned, tested, task.max_error, seed) is None:
-        return _too_few_groups(tuned, count_groups(test.groups), task.max_error)
+    if threshold(task.policy(), task.max_error, protect_classes=False) is None:
+        return (
+            f"Nothing is verified at {task.max_error:.1%} error: the bound has {count_groups(test.groups):,} groups of "
+            f"rows to go on, and needs at least {fewest_groups(task.max_error)} sure ones without an error."
+        )
     return (
         "Nothing is verified: over a fifth of some class might be verified as another. Label more rows of the rare "
         "classes, or add members that tell them apart."
@@ -104,17 +110,6 @@ def _answer_sets(test: Outcomes, policy: Policy, seed: int) -> dict[str, float]:
 def _too_rare_message(rare: dict[str, int]) -> str:
     counts = ", ".join(f"{name!r} has {count}" for name, count in rare.items())
     return (
-        f"Nothing is verified: it takes {ENOUGH} held-out groups of a class to show that it is not verified as "
+        f"Nothing is verified: it takes {ENOUGH} groups of a class to show that it is not verified as "
         f"another, and {counts}. Label more of them."
     )
-
-
-def _too_few_groups(tuning: Confidences, have: int, max_error: float) -> str:
-    needed = groups_needed(tuning, max_error)
-    start = f"Nothing is verified at {max_error:.1%} error: {have:,} groups of rows were held out for the bound"
-    if needed is None:
-        return (
-            f"{start}. It needs at least {fewest_groups(max_error)}, and answers more accurate than the most "
-            "confident ones here. Add rows or stronger members, or raise --max-error."
-        )
-    return f"{start}, and it needs about {max(needed, 2 * have):,}. Fit on more rows, or recalibrate on new ones."

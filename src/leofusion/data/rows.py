@@ -24,7 +24,7 @@ _LABEL_COLUMNS = {
     "answer": None,
     "answers": None,
 }
-_NUMBER_SUFFIXES = ("::seconds", "::log_likelihood")  # of a member's columns in records
+_NUMBER_SUFFIXES = ("::seconds", "::cost", "::log_likelihood")  # of a member's columns in records
 _NO_NUMBER = ("", "nan", "na", "n/a", "none", "null")
 _QUOTED_LIST = re.compile(r"""\[\s*['"].*['"]\s*\]""", re.DOTALL)
 

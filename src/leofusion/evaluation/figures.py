@@ -37,6 +37,7 @@ class FurtherFigures(TypedDict, total=False):
     members: dict[str, Rival]
     baselines: dict[str, Rival]
     seconds: float
+    cost: float
     classes: dict[str, ClassFigures]
 
 

@@ -45,6 +45,7 @@ def _headline(title: str, figures: ScoreFigures, further: FurtherFigures) -> lis
     rows = [(label, percent(interval)) for label, interval in shares.items() if interval]
     rows += [(name, f"{100 * value:.1f}") for name, value in further.get("driving", {}).items()]
     rows += [(label, f"{mean:.2f}") for label, mean in means.items() if mean is not None]
+    rows += [("cost a question", f"{further['cost']:.3g}")] if "cost" in further else []
     rows += [(label, f"{count:,}") for label, count in counts.items() if count]
     return ["", f"{title}: {figures['rows']:,} rows in {figures['groups']:,} groups", *_aligned(rows)]
 
@@ -54,9 +55,13 @@ def _comparison(figures: KindFigures) -> list[tuple[str, ...]]:
     if "seconds" in figures:
         seconds["ensemble"] = f"{figures['seconds']:.2f}"
         seconds |= {name: f"{member['seconds']:.2f}" for name, member in figures["members"].items()}
+    costs = {}
+    if "cost" in figures:
+        costs["ensemble"] = f"{figures['cost']:.3g}"
+        costs |= {name: f"{member['cost']:.3g}" for name, member in figures["members"].items()}
     rivals = Comparison(members=figures["members"], baselines=figures["baselines"])
-    header = ("", figures["metric"], "ensemble's gain", "seconds" if seconds else "")
-    rows = [(*row, seconds.get(row[0], "")) for row in comparison_rows(figures["score"], rivals)]
+    header = ("", figures["metric"], "ensemble's gain", "seconds" if seconds else "", "cost" if costs else "")
+    rows = [(*row, seconds.get(row[0], ""), costs.get(row[0], "")) for row in comparison_rows(figures["score"], rivals)]
     return [header, *rows]
 
 

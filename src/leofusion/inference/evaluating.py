@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -171,15 +171,20 @@ def _team_figures(
             baselines=_columns([answer.baseline_scores for answer in answers]),
         )
         figures = {
-            "members_consulted": float(np.mean([answer.consulted for answer in answers])),
+            "members_consulted": float(np.mean([len(answer.consulted) for answer in answers])),
             **verification(verified, scores.values, scores.groups),
             **compare(scores.values, rivals, scores.groups),
         }
-    timed = [(answer.seconds, answer.consulted) for answer in answers if answer.seconds]
-    if timed:
-        figures["seconds"] = float(np.mean([sum(seconds[:consulted]) for seconds, consulted in timed]))
-        for position, member in enumerate(figures.get("members", {}).values()):
-            member["seconds"] = float(np.mean([seconds[position] for seconds, _ in timed]))
+    spending: dict[Literal["seconds", "cost"], list[dict[str, float]]] = {
+        "seconds": [answer.seconds for answer in answers],
+        "cost": [answer.costs for answer in answers],
+    }
+    for unit, by_row in spending.items():
+        known = [(spent, answer.consulted) for spent, answer in zip(by_row, answers, strict=True) if spent]
+        if known:
+            figures[unit] = float(np.mean([sum(spent[name] for name in consulted) for spent, consulted in known]))
+            for name, member in figures.get("members", {}).items():
+                member[unit] = float(np.mean([spent[name] for spent, _ in known]))
     return figures
 
 

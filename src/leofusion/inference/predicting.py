@@ -144,6 +144,7 @@ def _answer(
     """Ask the rows that the journal lacks. Returns, by number, what to write for those that it still lacks."""
     wanted = dict.fromkeys(number for number in range(len(table)) if number not in journal)
     rows = (row for number, row in enumerate(rows_to_ask(table)) if number in wanted)
+    vqa.ledger.rows = len(wanted)
     fresh = _journaled(vqa.answer_windows(rows), iter(wanted), journal)
     unfinished: dict[int, Mapping[str, object]] = {}
     with progress("predict", len(table), len(table) - len(wanted)) as bar:

@@ -2,13 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..configuration.configuration_v3fusion import KINDS
 from ..pipelines.member_slots import MemberSlot
 from ..pipelines.pipeline_v3fusion import LIVE_BATCHES, V3FusionPipeline, windows
+from ..pipelines.spending import SpendLimitError
 from ..processing.candidates import answers_to_rate
 from ..processing.member_outputs import MemberOutput
 from ..processing.questions import Question, Row, RowError, cells, each_or_error
@@ -35,7 +36,9 @@ class Recorder:
     run: Run
     processes: Processes
 
-    def record_outputs(self, slot: MemberSlot) -> None:
+    def record_outputs(self, slot: MemberSlot, rows: Collection[int] | None = None) -> None:
+        """On the rows with these numbers, by default on all. An encoder is asked no open question."""
+
         def consult(questions: list[Question], _: Sequence[list[str]]) -> list[MemberEntry | RowError]:
             slot.warm_up(questions)
             entries = {}
@@ -50,7 +53,10 @@ class Recorder:
 
         wanted: Wanted = {}
         if slot.name in self.journals:
-            wanted = {number: [] for number in range(len(self.table)) if number not in self.journals[slot.name]}
+            numbers = range(len(self.table)) if rows is None else sorted(rows)
+            wanted = {number: [] for number in numbers if number not in self.journals[slot.name]}
+        if wanted and slot.config.encoder:
+            wanted = {number: [] for number, row in enumerate(self.table) if number in wanted and row["choices"]}
         self._run_rows(slot, wanted, consult, label=slot.name)
 
     def record_cross_likelihoods(self, slot: MemberSlot) -> None:
@@ -83,11 +89,15 @@ class Recorder:
         if not wanted:
             return
         own_windows = self._own_windows(slot, wanted, work)
-        with progress(label, len(self.table), len(self.table) - len(wanted), self.processes.is_main) as bar:
+        ledger = slot.runtime.ledger
+        ledger.rows = len(wanted)
+        with progress(label, len(wanted), shown=self.processes.is_main) as bar:
             while finished := self.processes.gather(next(own_windows, [])):
                 if self.processes.is_main:
                     self._write(self.journals[slot.name], finished)
                 bar.update(len(finished))
+                if any(self.processes.gather([ledger.is_exhausted])):
+                    raise ledger.stop()
 
     def _own_windows(self, slot: MemberSlot, wanted: Wanted, work: Work) -> Iterator[list[FinishedRow]]:
         """This process's share."""
@@ -116,7 +126,8 @@ class Recorder:
         for number, row_id, entry in finished:
             earlier = journal.get(number)
             if isinstance(entry, RowError):
-                self.run.fail(number, row_id, entry)
+                if not isinstance(entry.__cause__, SpendLimitError):
+                    self.run.fail(number, row_id, entry)
             elif earlier is None:
                 entries[number] = entry
             elif entry["ratings"]:

@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -34,13 +36,16 @@ class Journal[T]:
         fingerprints: Sequence[str],
         remedy: str,
         afresh: bool = False,
+        by_content: bool = False,
     ) -> None:
         """Open or start a journal. With `settings=None`, take those that it has. `remedy` ends each refusal.
 
-        One that is begun `afresh` keeps what it had until there is something new to write.
+        One that is begun `afresh` keeps what it had until there is something new to write. One that is begun
+        `by_content` finds a row by its fingerprint alone, so rows may come and go between runs.
         """
         self.path = path
         self._fingerprints = fingerprints
+        self._by_content = by_content
         self._remedy = remedy
         self._offsets: dict[int, int] = {}
         self.has_later_rows = False
@@ -85,6 +90,7 @@ class Journal[T]:
             changed = [f"{name} ({begun[name]})" if name.startswith("dtype") else name for name in changed]
             raise ValueError(f"{self.path} was begun with other settings: {', '.join(changed)}. {self._remedy}")
         self.settings = begun
+        self._by_content = header.get("by_content", False)
 
     def _index(self, line: bytes, offset: int) -> None:
         try:
@@ -95,12 +101,21 @@ class Journal[T]:
             self.outputs.add(entry["output"])
             return
         row = entry["row"]
-        if row >= len(self._fingerprints):
+        if self._by_content:
+            self._offsets |= dict.fromkeys(self._rows_by_fingerprint.get(entry["fingerprint"], ()), offset)
+        elif row >= len(self._fingerprints):
             self.has_later_rows = True
         elif entry["fingerprint"] == self._fingerprints[row]:
             self._offsets[row] = offset
         else:
             raise ValueError(f"{self.path} was begun on other data: row {row + 1} differs. {self._remedy}")
+
+    @cached_property
+    def _rows_by_fingerprint(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, fingerprint in enumerate(self._fingerprints):
+            rows[fingerprint].append(row)
+        return rows
 
     def __contains__(self, row: int) -> bool:
         return row in self._offsets
@@ -131,7 +146,8 @@ class Journal[T]:
             self._is_begun = True
             self._file.truncate(self._end)
             self._reader.seek(0, os.SEEK_END)  # empties its buffer, which may hold what was just cut off
-            self._write([] if self._end else [{"format_version": FORMAT_VERSION, "settings": self.settings}])
+            header = {"format_version": FORMAT_VERSION, "settings": self.settings, "by_content": self._by_content}
+            self._write([] if self._end else [header])
         lines = [json.dumps(entry).encode() + b"\n" for entry in entries]
         write_whole(self._file, b"".join(lines))
         with writing(self.path):

@@ -66,7 +66,9 @@ def answer_prefix_of(entry: MemberEntry) -> str | None:
 
 
 @contextmanager
-def open_journals(slots: Mapping[str, MemberSlot], table: Rows, records: Path) -> Iterator[dict[str, MemberJournal]]:
+def open_journals(
+    slots: Mapping[str, MemberSlot], table: Rows, records: Path, by_content: bool = False
+) -> Iterator[dict[str, MemberJournal]]:
     """By name, those of `slots` and of earlier members. Every one is checked against the data before any is begun."""
     (records / JOURNALS_FOLDER).mkdir(parents=True, exist_ok=True)
     settings: dict[Path, Json | None] = dict.fromkeys(sorted(records.glob(f"{JOURNALS_FOLDER}/*.jsonl")))
@@ -75,7 +77,7 @@ def open_journals(slots: Mapping[str, MemberSlot], table: Rows, records: Path) -
     with ExitStack() as stack:
         journals: dict[str, MemberJournal] = {}
         for path, given in settings.items():
-            journal = Journal[MemberEntry](path, given, fingerprints[path], REMEDY)
+            journal = Journal[MemberEntry](path, given, fingerprints[path], REMEDY, by_content=by_content)
             stack.enter_context(closing(journal))
             # A member that never ran, and is no longer asked for, must not leave an empty column in the records.
             if given or len(journal):

@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 from torch.nn.functional import one_hot
 
 from ..configuration.configuration_v3fusion import Kind
+from ..configuration.manifest import CostUnit
 from ..evaluation.metrics import METRICS
 from ..modeling.choice_heads import ChoiceFeatures
 from ..modeling.heads import Ranking, by_question, responses_of
 from ..processing.answer_text import normalize_answer
 from ..processing.member_outputs import MemberOutput
 from ..processing.questions import Question, Row, cells
+
+NEARLY_FREE = 1e-6  # of the dearest member's cost, so that costs can be divided by
 
 
 @dataclass
@@ -26,6 +29,7 @@ class RecordSet:
         names: The members.
         outputs: By member, in the order of `names`, then by question.
         groups: `(rows,)` each row's group.
+        pool_costs: Each member's cost, where this is a part of a pool whose unit it keeps.
     """
 
     kind: Kind
@@ -34,6 +38,7 @@ class RecordSet:
     outputs: list[list[MemberOutput]]
     groups: NDArray[np.int64]
     metric: str
+    pool_costs: dict[str, float] | None = None
 
     def __len__(self) -> int:
         return len(self.questions)
@@ -45,11 +50,17 @@ class RecordSet:
         members = [self.outputs[self.names.index(name)] for name in names]
         outputs = [[member[position] for position in positions] for member in members]
         questions = [self.questions[position] for position in positions]
-        return replace(self, questions=questions, names=names, outputs=outputs, groups=self.groups[positions])
+        groups = self.groups[positions]
+        return replace(self, questions=questions, names=names, outputs=outputs, groups=groups, pool_costs=self._costs)
 
     @property
     def rows(self) -> list[Row]:
         return [question.row for question in self.questions]
+
+    @property
+    def is_random(self) -> NDArray[np.bool_]:
+        """`(rows,)`. The others were picked for labelling because they are hard, and are not like new rows."""
+        return np.array([cells(row).get("sampling") != "chosen" for row in self.rows])
 
     @cached_property
     def choice_features(self) -> ChoiceFeatures:
@@ -108,17 +119,32 @@ class RecordSet:
         return self.option_scores if self.kind == "choice" else torch.from_numpy(self.member_scores).float()
 
     @cached_property
-    def _seconds(self) -> list[list[float]]:
+    def seconds(self) -> list[float] | None:
+        """A question, by member; `None` unless all were timed. A median, since a machine may sleep mid-run."""
         columns = [[cells(row).get(f"{name}::seconds") for row in self.rows] for name in self.names]
-        return [[float(seconds) for seconds in column if seconds] for column in columns]
+        timed = [[float(seconds) for seconds in column if seconds] for column in columns]
+        return [float(np.median(own)) for own in timed] if all(timed) else None
+
+    @cached_property
+    def recorded_costs(self) -> dict[str, float]:
+        """The mean of each member that has any."""
+        known = [[output.cost for output in member if output.cost is not None] for member in self.outputs]
+        return {name: float(np.mean(own)) for name, own in zip(self.names, known, strict=True) if own}
 
     @property
-    def is_timed(self) -> bool:
-        return all(self._seconds)
+    def cost_unit(self) -> CostUnit:
+        return "cost" if any(self.recorded_costs.values()) else "seconds" if self.seconds else "calls"
+
+    @cached_property
+    def _costs(self) -> dict[str, float]:
+        if self.pool_costs is not None:
+            return self.pool_costs
+        if not any(self.recorded_costs.values()):
+            return dict(zip(self.names, self.seconds or [1.0] * len(self.names), strict=True))
+        nearly_free = NEARLY_FREE * max(self.recorded_costs.values())
+        return {name: self.recorded_costs.get(name) or nearly_free for name in self.names}
 
     @property
     def costs(self) -> NDArray[np.float64]:
-        """Seconds a question, by member; equal unless all were timed. A median, since a machine may sleep mid-run."""
-        if not self.is_timed:
-            return np.ones(len(self.names))
-        return np.array([np.median(seconds) for seconds in self._seconds])
+        """Of a question, by member. Beside members with a recorded cost the others are free; else it is seconds."""
+        return np.array([self._costs[name] for name in self.names])
