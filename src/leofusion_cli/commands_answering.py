@@ -2,11 +2,12 @@
 
 import argparse
 
-from .options import spending_option, (
+from .options import (
     MODEL_HELP,
     answering_options,
     data_options,
     flag,
+    spending_option,
 )
 
 

@@ -2,12 +2,14 @@
 
 import argparse
 
-from .options import reading_options, spending_option, (
+from .options import (
     columns_option,
     data_options,
     hub_options,
     output_options,
+    reading_options,
     runtime_options,
+    spending_option,
 )
 from .values import member
 
