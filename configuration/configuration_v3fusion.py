@@ -24,7 +24,9 @@ SCORINGS = ("auto", "letters", "options")
 QUANTIZATIONS = ("4bit", "8bit")
 RESOLUTIONS = ("auto", "processor", "native")
 PRICES = ("input_price", "output_price")
-SELDOM_SET = ("quantize", "served_as", "fingerprint", "reported_as", "encoder", *PRICES)
+WORDING = ("system", "prompt")
+MAX_WORDING_CHARACTERS = 100_000
+SELDOM_SET = ("quantize", "served_as", "fingerprint", "reported_as", "encoder", *PRICES, *WORDING)
 
 
 @dataclass
@@ -49,6 +51,9 @@ class MemberConfig:
         reported_as: The model that the server said it ran.
         encoder: What kind of encoder the model is; `None` for a member that reads the question.
         input_price, output_price: Money a million tokens, at an endpoint.
+        system: A system message.
+        prompt: A template in place of ours, with `{question}` and optionally `{hint}`, `{choices}` and `{instruction}`.
+            For an image-text encoder it is the caption, with `{option}`.
     """
 
     name: str
@@ -68,6 +73,8 @@ class MemberConfig:
     encoder: EncoderKind | None = None
     input_price: float | None = None
     output_price: float | None = None
+    system: str | None = None
+    prompt: str | None = None
 
     def __post_init__(self) -> None:
         if self.scoring not in SCORINGS:
@@ -88,6 +95,18 @@ class MemberConfig:
                 raise ValueError(f"Member {self.name!r}: {setting} is money a million tokens, not {value!r}.")
         if (self.input_price is None) != (self.output_price is None):
             raise ValueError(f"Member {self.name!r}: give both input_price and output_price, or neither.")
+        self._check_wording()
+
+    def _check_wording(self) -> None:
+        for setting in WORDING:
+            text = getattr(self, setting)
+            if text is not None and not (isinstance(text, str) and len(text) <= MAX_WORDING_CHARACTERS):
+                raise ValueError(
+                    f"Member {self.name!r}: {setting} is text of up to {MAX_WORDING_CHARACTERS:,} characters."
+                )
+            setattr(self, setting, text or None)
+        if self.prompt and not any(placeholder in self.prompt for placeholder in ("{question}", "{option}")):
+            raise ValueError(f"Member {self.name!r}: its prompt needs {{question}}, or for an encoder {{option}}.")
 
     @classmethod
     def from_dict(cls, settings: Json) -> MemberConfig:
@@ -238,6 +257,8 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
         members: Each member's `MemberConfig`, as a dict.
         tasks: A `TaskConfig`, as a dict, for each kind of question that was fitted.
         question, choices: Those of the fitted rows, if all had the same. They stand in for a missing question.
+        fields: Those of the fitted rows, as `checked_fields` gives them. They stand in for a missing question too.
+        locale: How the fitted rows wrote dates and numbers: a stated locale, or the order that their labels showed.
         namer: An image-text encoder that answers, in place of the team, when the question is what a picture shows.
         fitted_rows: How many rows' fingerprints the weights hold.
         fitted_pictures: The config of those rows' sketches.
@@ -256,6 +277,8 @@ class V3FusionConfig(SelfContained, PreTrainedConfig):
     tasks: dict[Kind, Json] = field(default_factory=dict)
     question: str | None = None
     choices: list[str] | None = None
+    fields: Json | None = None
+    locale: str | None = None
     namer: str | None = None
     fitted_rows: int = 0
     fitted_pictures: Json | None = None

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from ..processing.answer_text import find_numbers, normalize_answer
-from ..processing.candidates import FUNCTION_WORDS, read_response, stem
+from ..processing.candidates import FUNCTION_WORDS, read_output, stem
 from ..processing.member_outputs import MemberOutput
 from ..processing.questions import Question
-from .heads import TeamOutputs, by_question, responses_of
+from .heads import TeamOutputs, by_question
 from .text_hashes import text_key
 
 CANDIDATE_KEYS = 7  # of a candidate's lexical keys, those that do not involve one of the question's words
@@ -125,7 +125,7 @@ def _parts(form: str) -> _Parts:
 
 
 def _candidate_forms(outputs: Sequence[MemberOutput]) -> list[str]:
-    forms = (form for response in responses_of(outputs) for form in read_response(response).mentions)
+    forms = (form for output in outputs for form in read_output(output).mentions)
     return list(dict.fromkeys(forms))
 
 
@@ -150,7 +150,7 @@ def _shape_features(form: str, asked: set[str]) -> ShapeFeatures:
 
 def _member_features(output: MemberOutput, forms: Sequence[str]) -> NDArray[np.float32]:
     """`(forms, len(MemberFeature))`."""
-    reading = read_response(output.text or "")
+    reading = read_output(output)
     numbers = [parts.number for parts in map(_parts, reading.mentions) if parts.number is not None]
     cross_likelihoods = {normalize_answer(text): value for text, value in output.cross_likelihoods.items()}
     table = np.zeros((len(forms), len(MemberFeature)), np.float32)
@@ -188,7 +188,7 @@ def _member_features(output: MemberOutput, forms: Sequence[str]) -> NDArray[np.f
 
 def _neighbour_keys(output: MemberOutput, forms: Sequence[str]) -> NDArray[np.int64]:
     """`(forms, 2)`; 0 for a candidate that the member did not say."""
-    mentions = read_response(output.text or "").mentions
+    mentions = read_output(output).mentions
     keys = np.zeros((len(forms), 2), np.int64)
     for index, form in enumerate(forms):
         if form in mentions:

@@ -9,11 +9,11 @@ from threading import Lock
 import torch
 
 from ..configuration.configuration_v3fusion import UNFITTED_HEADS, Kind, Policy, TaskConfig
-from ..modeling.heads import Ranking, TeamOutputs, responses_of
+from ..modeling.heads import Ranking, TeamOutputs
 from ..modeling.modeling_v3fusion import HEAD_TYPES, V3FusionModel
 from ..modeling.novelty import classes_are_protected
 from ..processing.candidates import answers_to_rate
-from ..processing.member_outputs import MemberOutput
+from ..processing.member_outputs import MemberOutput, as_value
 from ..processing.questions import Question, RowError
 from .member_slots import MemberSlot
 
@@ -50,6 +50,10 @@ class Prediction:
     failed: dict[str, RowError] = field(default_factory=dict)
     fusion: Fusion | None = None
     row: int = 0
+
+    def take(self, name: str, output: MemberOutput) -> None:
+        """Records keep a member's own words, so a live output becomes a value only here."""
+        self.outputs[name] = as_value(output, self.question)
 
     def passes(self, threshold: float | None) -> bool:
         """Whether the error bound's threshold verifies it."""
@@ -139,7 +143,7 @@ class Cascade:
                 if isinstance(output, RowError):
                     prediction.failed[slot.name] = output
                 else:
-                    prediction.outputs[slot.name] = output
+                    prediction.take(slot.name, output)
 
     def _exchange_likelihoods(self, slots: Sequence[MemberSlot], predictions: Sequence[Prediction]) -> None:
         questions = [prediction.question for prediction in predictions]
@@ -153,7 +157,9 @@ class Cascade:
                     prediction.failed[slot.name] = likelihoods
                     del prediction.outputs[slot.name]
                 else:
-                    prediction.outputs[slot.name].cross_likelihoods.update(likelihoods)
+                    output = prediction.outputs[slot.name]
+                    output.cross_likelihoods.update(likelihoods)
+                    prediction.take(slot.name, output)
 
     def _settle(self, predictions: Sequence[Prediction], size: int, stop: float) -> None:
         """Give its fusion to each prediction that the first `size` members are enough for."""
@@ -190,7 +196,7 @@ def _without_failure(predictions: Sequence[Prediction]) -> list[Prediction]:
 
 def _unrated(prediction: Prediction, name: str) -> list[str]:
     own = prediction.outputs[name]
-    wanted = answers_to_rate(own.text or "", responses_of(list(prediction.outputs.values())))
+    wanted = answers_to_rate(own.words, [output.words for output in prediction.outputs.values()])
     return [text for text in wanted if text not in own.cross_likelihoods]
 
 
@@ -214,5 +220,5 @@ def hand_over(slot: MemberSlot, predictions: Sequence[Prediction]) -> None:
         if isinstance(output, RowError):
             prediction.failed[slot.name] = output
         else:
-            prediction.outputs[slot.name] = output
-            _pool(prediction, [output])
+            prediction.take(slot.name, output)
+            _pool(prediction, [prediction.outputs[slot.name]])

@@ -1,5 +1,6 @@
 """Requests to an OpenAI-compatible server: they outlast a passing fault, and take the form that its model takes."""
 
+import json
 import os
 import random
 import re
@@ -36,6 +37,8 @@ THINKING_OFF: tuple[RequestJson, ...] = (
     {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}},
     {"reasoning_effort": "minimal"},
 )
+LENGTH_FIELDS = ("max_tokens", "max_completion_tokens")
+OUR_FIELDS = ("model", "messages", "stream", "n")
 UNSUPPORTED = re.compile(r"unsupported|not (supported|enabled|allowed|available)|does not support|unknown", re.I)
 
 
@@ -55,6 +58,7 @@ class Endpoint:
         retries: Further attempts after a time-out, a broken connection or a status that says "later".
         top_logprobs: How many likeliest tokens to ask for; 0 for a server that refuses the question.
         version: The caller's name for what is served. It stands in for the address, which may then change.
+        extra_body: Further fields for each request, which win over ours.
     """
 
     url: str
@@ -64,6 +68,7 @@ class Endpoint:
     retries: int = 3
     top_logprobs: int = 20  # the most that OpenAI allows, and vLLM by default
     version: str | None = None
+    extra_body: RequestJson | None = None
 
     def __post_init__(self) -> None:
         address = urlsplit(self.url)
@@ -75,6 +80,8 @@ class Endpoint:
             value = getattr(self, name)
             if not isinstance(value, int | float) or value < least:
                 raise ValueError(f"An endpoint's {name} must be a number from {least}, not {value!r}.")
+        if not isinstance(self.extra_body, dict | None) or any(name in (self.extra_body or ()) for name in OUR_FIELDS):
+            raise ValueError(f"An endpoint's extra_body is a JSON object without {', '.join(OUR_FIELDS)}.")
 
     def key(self) -> str:
         if self.api_key_env is None:
@@ -87,7 +94,8 @@ class Endpoint:
 
     @property
     def fingerprint(self) -> str:
-        return short_hash([self.version or self.completions_url, self.top_logprobs])
+        extra = [json.dumps(self.extra_body, sort_keys=True)] if self.extra_body else []
+        return short_hash([self.version or self.completions_url, self.top_logprobs, *extra])
 
     @property
     def completions_url(self) -> str:
@@ -206,10 +214,15 @@ class Dialect:
     def complete(self, messages: list[RequestJson], input_tokens: int, length: int) -> Reply:
         """`input_tokens` is a guess. Each change of form gives something up, so the attempts are few."""
         form = self.form
+        extra = self.endpoint.extra_body or {}
         fields = form.fields(length, self.endpoint.top_logprobs)
+        if extra.keys() & LENGTH_FIELDS:
+            del fields[form.length_field]
+        fields |= extra
+        most_tokens = max(fields.get(name) or 0 for name in LENGTH_FIELDS)
         usage = None
         try:
-            with self.ledger.paying(self.member, Usage(input_tokens, fields[form.length_field])) as bill:
+            with self.ledger.paying(self.member, Usage(input_tokens, most_tokens)) as bill:
                 reply = self.endpoint.complete(self.member.served_as or "", messages, fields)
                 bill.is_answered = True
                 bill.usage = usage = _usage_of(reply)

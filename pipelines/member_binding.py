@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from huggingface_hub import HfApi, is_offline_mode
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from ..configuration.configuration_v3fusion import PRICES, SELDOM_SET, Json, MemberConfig
+from ..configuration.configuration_v3fusion import PRICES, SELDOM_SET, WORDING, Json, MemberConfig
 from .endpoint_client import Endpoint
 from .member_fingerprints import object_fingerprint, weights_digest
 from .member_loading import encoder_kind
@@ -22,11 +22,13 @@ type Members = Sequence[MemberSource] | Mapping[str, MemberSource]
 PLACEMENT = ("device", "dtype")
 ENDPOINT_SETTINGS = [field.name for field in fields(Endpoint) if field.name != "url"]
 # What ceases to hold when another model is bound.
-TIED_TO_THE_MODEL = ("model", "revision", "answer_prefix", *SELDOM_SET)
+TIED_TO_THE_MODEL = ("model", "revision", "answer_prefix", *(name for name in SELDOM_SET if name not in WORDING))
 
 
-def make_slots(members: Members, runtime: Runtime, **defaults: object) -> dict[str, MemberSlot]:
-    """By name. `defaults` are settings for the members that do not state them."""
+def make_slots(
+    members: Members, runtime: Runtime, system: str | None = None, prompt: str | None = None, **defaults: object
+) -> dict[str, MemberSlot]:
+    """By name. `system`, `prompt` and `defaults` are settings for the members that do not state them."""
     if isinstance(members, str) or not len(members):
         raise ValueError(f"`members` is a list of at least one Hub id, folder or member object, not {members!r}.")
     named = members.items() if isinstance(members, Mapping) else [(None, member) for member in members]
@@ -40,6 +42,7 @@ def make_slots(members: Members, runtime: Runtime, **defaults: object) -> dict[s
         if slot.name in slots:
             raise ValueError(f"Two members are named {slot.name!r}; pass a dict to name them apart.")
         slots[slot.name] = slot
+    set_wording(slots.values(), system, prompt)
     return slots
 
 
@@ -71,9 +74,37 @@ def bind_members(
             slot.config = MemberConfig.from_dict(_untied(before.config) | {"fingerprint": slot.config.fingerprint})
         else:
             slot = _rebound(before, settings | {"name": name}, runtime)
+            if "answer_prefix" not in settings and _wording(slot.config) != _wording(before.config):
+                slot.config.answer_prefix = None
         only_moved = settings is not None and before.endpoint is None and settings.keys() <= {*PLACEMENT, *PRICES}
         slot.is_as_fitted = before.is_as_fitted and (only_moved or slot.config.scores_as(before.config))
         slots[name] = slot
+
+
+def set_wording(slots: Iterable[MemberSlot], system: str | None, prompt: str | None, keep_own: bool = True) -> None:
+    """Give the members that read questions this system message and this template. "" takes one away.
+
+    With `keep_own`, a member that has such a setting keeps it.
+    """
+    given = {key: text for key, text in zip(WORDING, (system, prompt), strict=True) if text is not None}
+    for slot in slots:
+        before = slot.config
+        changes: Json = {key: text for key, text in given.items() if not (keep_own and getattr(before, key))}
+        after = replace(before, **changes)
+        if not before.encoder and after != before:
+            slot.config = replace(after, answer_prefix=None)  # what it writes first may change too
+            slot.is_as_fitted = False
+        _check_prompt(slot.config)
+
+
+def _wording(config: MemberConfig) -> list[str | None]:
+    return [getattr(config, key) for key in WORDING]
+
+
+def _check_prompt(config: MemberConfig) -> None:
+    placeholder = "{option}" if config.encoder else "{question}"
+    if config.prompt and placeholder not in config.prompt:
+        raise ValueError(f"Member {config.name!r}: its prompt needs {placeholder}.")
 
 
 def share_weights(slots: Iterable[MemberSlot]) -> None:

@@ -9,6 +9,7 @@ from transformers import BatchEncoding, PreTrainedModel, ProcessorMixin
 from ..configuration.configuration_v3fusion import MemberConfig
 from ..processing.member_outputs import MemberOutput, over_all_choices
 from ..processing.plain_text import PlainText
+from ..processing.prompts import prompt_text
 from ..processing.questions import Question
 from ..processing.tile_budget import not_a_sliver
 from .members import ImageCache
@@ -73,7 +74,8 @@ class BlipMember:
             pixels = self.processor(images=pictures, return_tensors="pt").to(self.model.device, self.model.dtype)
             patches = self.model.vision_model(**pixels).last_hidden_state.flatten(0, 1)[None]
             self.cache.put(key, patches)
-        tokens = self._tokens([question.text]).input_ids
+        text = prompt_text(question, "names", self.config.prompt) if self.config.prompt else question.text
+        tokens = self._tokens([text]).input_ids
         states = self.model.text_encoder(input_ids=tokens, encoder_hidden_states=patches).last_hidden_state
         return states, patches[0].float().mean(0).cpu() if key else None
 

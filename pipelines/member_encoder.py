@@ -14,7 +14,7 @@ from ..processing.questions import Question, RowError
 from ..processing.tile_budget import not_a_sliver
 from .members import ImageCache, Runtime
 
-CAPTION = "this is a photo of {}."
+CAPTION = "this is a photo of {option}."
 SIGLIP_TOKENS = 64  # it pools the last position, and was trained on texts that are padded to this length
 
 
@@ -90,8 +90,10 @@ class ImageTextEncoder(ImageEncoder):
         tokenizer: PreTrainedTokenizerBase,
         cache: ImageCache[torch.Tensor],
         runtime: Runtime,
+        caption: str | None = None,
     ) -> None:
         super().__init__(model, image_processor, cache, runtime)
+        self.caption = caption or CAPTION
         self.tokenizer = tokenizer
         self.plain_text = PlainText(tokenizer)
         self.texts = ImageCache[torch.Tensor]()
@@ -114,7 +116,7 @@ class ImageTextEncoder(ImageEncoder):
 
     def _encode_texts(self, options: Sequence[str]) -> torch.Tensor:
         names = [option.replace("_", " ").strip().removesuffix(".").lower() for option in options]
-        captions = [CAPTION.format(self.plain_text.escape(name)) for name in names]
+        captions = [self.plain_text.escape(self.caption.replace("{option}", name)) for name in names]
         is_siglip = self.model.config.model_type.startswith("siglip")
         length = self.model.config.text_config.max_position_embeddings
         tokens = self.tokenizer(

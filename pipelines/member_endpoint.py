@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
+from pathlib import Path
 from string import ascii_uppercase as LETTERS
 from threading import Thread
 from typing import NamedTuple
@@ -19,11 +20,12 @@ from PIL import Image
 from ..configuration.configuration_v3fusion import MemberConfig
 from ..processing.answer_text import THOUGHT_END, final_answer, parse_choice
 from ..processing.member_outputs import MemberOutput, Usage, named_probabilities, over_all_choices
+from ..processing.pictures import bare_jpeg
 from ..processing.plain_text import split_markup
-from ..processing.prompts import bind_images, choice_scoring, prompt_text, token_limit
+from ..processing.prompts import choice_scoring, prompt_parts, prompt_text, token_limit
 from ..processing.questions import Question, RowError
 from ..processing.tile_budget import NOMINAL_TILE, shrunk
-from .endpoint_client import Dialect, Endpoint, ran_out
+from .endpoint_client import Dialect, Endpoint, RequestJson, ran_out
 from .spending import Ledger
 
 MOST_TILES = 20  # 4 megapixels, where the member sets no limit: servers refuse very large requests
@@ -98,7 +100,7 @@ class EndpointMember:
         options = question.options
         # A server cannot score texts, so it is always shown the options.
         scoring = choice_scoring(question, "options" if self.config.scoring == "options" else "letters")
-        prompt = prompt_text(question, scoring)
+        prompt = prompt_text(question, scoring, self.config.prompt)
         text, tokens, usage = self._complete(question, prompt, self.config.choice_tiles, self.config.max_new_tokens)
         named = parse_choice(text, options)
         if named is None:
@@ -113,21 +115,28 @@ class EndpointMember:
         return MemberOutput(over_all_choices(question, torch.tensor(probabilities).log()), usage=usage)
 
     def _answer(self, question: Question) -> MemberOutput:
-        length = token_limit(question, self.config.max_new_tokens)
-        text, tokens, usage = self._complete(question, prompt_text(question), self.config.open_tiles, length)
+        length = token_limit(question, self.config.max_new_tokens, bool(self.config.prompt or self.config.system))
+        prompt = prompt_text(question, template=self.config.prompt)
+        text, tokens, usage = self._complete(question, prompt, self.config.open_tiles, length)
         likelihood = sum(math.nan if token.logprob is None else token.logprob for token in tokens)
         is_known = tokens and math.isfinite(likelihood)
         return MemberOutput(text=text, log_likelihood=likelihood if is_known else None, usage=usage)
 
     def _complete(self, question: Question, prompt: str, max_tiles: int | None, length: int) -> Completion:
+        pages = [(page, document.jpeg) for document in question.documents for page in document.pages]
+        urls = [data_url(page, max_tiles, jpeg) for page, jpeg in pages]
         content = [
             {"type": "text", "text": split_markup(part)}
             if isinstance(part, str)
-            else {"type": "image_url", "image_url": {"url": data_url(question.pictures[part], max_tiles)}}
-            for part in bind_images(prompt, len(question.pictures))
+            else {"type": "image_url", "image_url": {"url": urls[part]}}
+            for part in prompt_parts(question, prompt)
         ]
-        guess = _guess_tokens(prompt, question.pictures, max_tiles)
-        choice, usage = self.dialect.complete([{"role": "user", "content": content}], guess, length)
+        messages: list[RequestJson] = [{"role": "user", "content": content}]
+        system = question.system or self.config.system or ""
+        if system:
+            messages.insert(0, {"role": "system", "content": split_markup(system)})
+        guess = _guess_tokens(system + prompt, question.pictures, max_tiles)
+        choice, usage = self.dialect.complete(messages, guess, length)
         text = choice.message.content
         if not isinstance(text, str) or not final_answer(text):
             raise OSError("its endpoint's reply holds no text" + (": it ran out of tokens" * ran_out(choice)))
@@ -152,9 +161,13 @@ def _after_thoughts(tokens: list[Token], text: str) -> list[Token]:
     return [token for token, start in zip(tokens, starts, strict=False) if start + len(token.token) > first]
 
 
-def data_url(picture: Image.Image, max_tiles: int | None) -> str:
-    """The pixels alone: not the file's name, nor its metadata."""
+def data_url(picture: Image.Image, max_tiles: int | None, jpeg: bytes | str | None = None) -> str:
+    """The pixels alone: not the file's name, nor its metadata. `jpeg` is as in `Document`."""
     small = shrunk(picture, max_tiles or MOST_TILES)
+    if jpeg and small is picture:
+        bare = bare_jpeg(Path(jpeg).read_bytes() if isinstance(jpeg, str) else jpeg)
+        if bare:
+            return f"data:image/jpeg;base64,{base64.b64encode(bare).decode()}"
     file = io.BytesIO()
     small.save(file, "PNG", compress_level=1, exif=b"", icc_profile=None)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

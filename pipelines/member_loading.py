@@ -108,7 +108,7 @@ def _load_encoder(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> 
         return ImageEncoder(model, image_processor, cache, runtime)
     if not hasattr(model, "logit_scale"):
         raise ValueError("it has no `logit_scale`, as SigLIP and CLIP have.")
-    return ImageTextEncoder(model, image_processor, tokenizer, cache, runtime)
+    return ImageTextEncoder(model, image_processor, tokenizer, cache, runtime, member.prompt)
 
 
 def member_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:

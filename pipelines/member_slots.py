@@ -5,7 +5,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -104,7 +104,7 @@ class MemberSlot:
         if self._member is None and self.weights_of and isinstance(self.weights_of.member, VlmMember):
             self._member = self.weights_of.member.viewed_as(self.config)
         if self._member is None:
-            self._member = load_member(self.config, self.runtime, self.cache)
+            self._member = cast("Member", load_member(self.config, self.runtime, self.cache))
         return self._member
 
     def unload(self) -> None:

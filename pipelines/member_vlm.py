@@ -89,7 +89,8 @@ class VlmMember:
 
     @torch.no_grad()
     def answer(self, questions: Sequence[Question]) -> list[MemberOutput]:
-        limits = {question: token_limit(question, self.config.max_new_tokens) for question in questions}
+        has_own_prompt = bool(self.config.prompt or self.config.system)
+        limits = {question: token_limit(question, self.config.max_new_tokens, has_own_prompt) for question in questions}
         outputs: dict[Question, MemberOutput] = {}
         tag_before = self.thinking.closing_tag
         for limit in dict.fromkeys(limits.values()):
@@ -143,7 +144,7 @@ class VlmMember:
         return find_answer_prefix(self.tokenizer, self._responses_to(questions), self.letters, mass)
 
     def _scoring(self, question: Question) -> str:
-        return choice_scoring(question, self.config.scoring, len(self.letters))
+        return choice_scoring(question, self.config.scoring, len(self.letters), self.config.prompt)
 
     def _responses_to(self, questions: Sequence[Question]) -> list[list[int]]:
         """The first tokens of each, after any thoughts."""
@@ -163,7 +164,8 @@ class VlmMember:
 
         def encode(question: Question, prefix: str = answer_prefix) -> Prompt:
             thought = self._thoughts.get(question, "")
-            return self.prompts.encode(question, prompt_text(question, scoring), max_tiles, thought + prefix)
+            text = prompt_text(question, scoring, self.config.prompt)
+            return self.prompts.encode(question, text, max_tiles, thought + prefix, self.config.system)
 
         if self.thinking.closing_tag:
             unthought = [question for question in questions if question not in self._thoughts]

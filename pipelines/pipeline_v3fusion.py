@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
 from typing import Any, TypedDict, Unpack, cast
@@ -15,14 +16,27 @@ from transformers import Pipeline
 from ..configuration.configuration_v3fusion import KINDS, TASK, Kind, Policy, V3FusionConfig
 from ..configuration.remote_code import upload
 from ..modeling.modeling_v3fusion import V3FusionModel
+from ..processing.answer_values import checked_type, conventions_of
+from ..processing.fields import Fields, FieldsSource, checked_fields, field_row, field_rows
 from ..processing.pictures import ImageSource
 from ..processing.prompts import asks_for_a_name
 from ..processing.questions import Question, Row, RowError, each_or_error
 from .cascade import Cascade, Prediction, hand_over
-from .member_binding import Members, MemberSource, bind_members, check_prices, fitted_slot, make_slots, share_weights
+from .member_binding import (
+    Members,
+    MemberSource,
+    bind_members,
+    check_prices,
+    fitted_slot,
+    make_slots,
+    set_wording,
+    share_weights,
+)
 from .members import Device, Dtype, Runtime
-from .results import Result, result_of, set_floor
+from .results import FieldsResult, Result, gathered, result_of, set_floor
 from .spending import Ledger
+
+type RowResult = Result | FieldsResult | RowError
 
 LIVE_BATCHES = 8  # per window: enough to sort by length, and to refill the batches that a cascade thins out
 REPLAYED_ROWS = 1024
@@ -32,18 +46,22 @@ NOBODY_ANSWERS = "No member can answer this: an image-text encoder needs `choice
 logger = logging.getLogger("leofusion")
 
 
-class CallSettings(TypedDict, total=False):
-    """The arguments of `V3FusionPipeline.__call__` that may also be given once, to the pipeline."""
-
+class PolicySettings(TypedDict, total=False):
     cascade: bool
     budget: float | None
     answer_set: float | None
 
 
-CALL_SETTINGS = {"cascade", "budget", "answer_set"}
+class CallSettings(PolicySettings, total=False):
+    """The arguments of `V3FusionPipeline.__call__` that may also be given once, to the pipeline."""
+
+    locale: str | None
 
 
-class PipelineSettings(CallSettings, total=False):
+CALL_SETTINGS = {"cascade", "budget", "answer_set", "locale"}
+
+
+class PipelineSettings(PolicySettings, total=False):
     """The arguments of `V3FusionPipeline` that the commands pass on."""
 
     bind: Mapping[str, MemberSource]
@@ -54,6 +72,8 @@ class PipelineSettings(CallSettings, total=False):
     batch_size: int
     local_files_only: bool
     max_spend: float | None
+    system: str | None
+    prompt: str | None
 
 
 class V3FusionPipeline(Pipeline):
@@ -69,7 +89,9 @@ class V3FusionPipeline(Pipeline):
         member_token: A Hub token for the members, if not the one that you are logged in with.
         device, dtype, batch_size: For the members. By default the best device, and the best dtype for it.
         max_spend: The most money that this pipeline's requests may cost. Its endpoints need prices.
-        cascade, budget, answer_set: Defaults for `__call__`.
+        system, prompt: A system message, and a template with `{question}` in place of ours, for all members that
+            read questions. A change leaves a fitted ensemble without `score` and `verified`, as other settings do.
+        fields, cascade, budget, answer_set, locale: Defaults for `__call__`.
 
     Example:
         >>> vqa = pipeline("v3fusion-vqa", model="my-ensemble")
@@ -98,6 +120,9 @@ class V3FusionPipeline(Pipeline):
         task: str = TASK,
         local_files_only: bool = False,
         max_spend: float | None = None,
+        system: str | None = None,
+        prompt: str | None = None,
+        fields: FieldsSource | None = None,
         **settings: Any,
     ) -> None:
         if isinstance(device, int) and device < 0:
@@ -107,10 +132,11 @@ class V3FusionPipeline(Pipeline):
             device, dtype, batch_size, trust_remote_members, member_token, local_files_only, self.ledger
         )
         if members is not None:
-            self.slots = make_slots(members, self.runtime)
+            self.slots = make_slots(members, self.runtime, system, prompt)
             model = V3FusionModel(V3FusionConfig(members=[slot.config.to_dict() for slot in self.slots.values()]))
         elif model is not None and _is_ensemble(model):
             self.slots = {member.name: fitted_slot(member, self.runtime) for member in model.config.member_configs}
+            set_wording(self.slots.values(), system, prompt, keep_own=False)
         else:
             raise ValueError(f"{getattr(model, 'name_or_path', model)} is no ensemble; pass a VLM in members=[...].")
         bind_members(self.slots, bind or {}, self.runtime, model.config.pruned)
@@ -119,6 +145,8 @@ class V3FusionPipeline(Pipeline):
         # Fusion is a few small products, which a GPU would only slow down.
         super().__init__(model=model.cpu(), task=task, device="cpu", **settings)
         self.defaults = cast("CallSettings", {name: settings[name] for name in settings.keys() & CALL_SETTINGS})
+        conventions_of(self.defaults.get("locale"))
+        self.fields: Fields | None = model.config.fields if fields is None else checked_fields(fields)
         self.tasks = {kind: model.config.task(kind) for kind in KINDS}
         for slot in self.slots.values():
             if not slot.is_as_fitted:
@@ -131,6 +159,9 @@ class V3FusionPipeline(Pipeline):
         choices: Sequence[str] | None = None,
         *,
         hint: str = "",
+        answer_type: str | None = None,
+        fields: FieldsSource | None = None,
+        system: str | None = None,
         **settings: Any,
     ) -> Any:
         """Answer one question, or rows of `image` (or `images`), `question`, and optionally `choices` and `hint`.
@@ -140,6 +171,11 @@ class V3FusionPipeline(Pipeline):
             images: Several images for one question.
             question, choices, hint: For all of them, in place of a row's own. An ensemble that was fitted on one
                 question knows it.
+            answer_type: "text", "number", "integer", "date" or "boolean". The result gains `value`.
+            fields: In place of a question, several typed ones: `{name: {"question": ..., "type": ...}}`, a flat JSON
+                Schema or a pydantic model. The result is then `{"fields": {name: result}}`.
+            locale: How dates and numbers are written, such as "en_US" or "de"; or just "DMY", "MDY" or "YMD".
+            system: A system message for these questions, in place of the members' own.
             cascade: `False` consults every member.
             budget: Most cost a question on average, where the team's average member costs 1.
             answer_set: Also return the options that hold the right one with this probability.
@@ -152,17 +188,28 @@ class V3FusionPipeline(Pipeline):
             >>> [result["answer"] for result in vqa([{"image": "cover.jpg", "question": "Who wrote this book?"}])]
             ['Ann Lee']
         """
-        stated = {"question": question, "choices": choices, "hint": hint or None}
+        if fields is not None and (question or choices or answer_type):
+            raise ValueError("Give `fields`, or a question with its `choices` or `answer_type`, but not both.")
+        if "prompt" in settings:
+            raise TypeError("`prompt` is a setting of the members: give it to `pipeline`, not to a call.")
+        stated = {
+            "question": question,
+            "choices": choices,
+            "hint": hint or None,
+            "system": system,
+            "answer_type": None if answer_type is None else checked_type(answer_type),
+            "fields": None if fields is None else checked_fields(fields),
+        }
+        takes_images = bool(fields or self.fields) or question is not None or self.model.config.question is not None
         stated = {key: value for key, value in stated.items() if value is not None}
         given: Any = {"images": settings.pop("images")} if "images" in settings else image
         if not _is_several(given):
-            if not isinstance(given, Mapping) and question is None and self.model.config.question is None:
+            if not isinstance(given, Mapping) and not takes_images:
                 raise ValueError("The question is missing: give `image` and `question`, or rows that hold them.")
             (result,) = self.answer_rows([_as_row(given, stated)], **settings)
             if isinstance(result, RowError):
                 raise result
             return result
-        takes_images = question is not None or self.model.config.question is not None
         rows = (_as_row(item, stated) if takes_images or isinstance(item, Mapping) else item for item in given)
         self.ledger.rows = len(given) if isinstance(given, Sized) else 0
         results = _raising(self.answer_rows(rows, **settings))
@@ -170,13 +217,13 @@ class V3FusionPipeline(Pipeline):
             return results
         return list(tqdm(results, total=len(given), unit="row", delay=5, leave=False, disable=None))
 
-    def answer_rows(self, rows: Iterable[Row], **settings: Any) -> Iterator[Result | RowError]:
+    def answer_rows(self, rows: Iterable[Row], **settings: Any) -> Iterator[RowResult]:
         """Each row's result, or its error."""
         return chain.from_iterable(self.answer_windows(rows, **settings))
 
     def answer_windows(
         self, rows: Iterable[Row], batch_size: int | None = None, **call_settings: Unpack[CallSettings]
-    ) -> Iterator[list[Result | RowError]]:
+    ) -> Iterator[list[RowResult]]:
         """The same, in the lists that are finished together."""
         if batch_size:
             for runtime in (self.runtime, *(slot.runtime for slot in self.slots.values())):
@@ -188,9 +235,18 @@ class V3FusionPipeline(Pipeline):
         def answer(questions: list[Question]) -> list[Result | RowError]:
             return self.postprocess(self._forward(questions, **settings), **settings)
 
-        questions = map(self.preprocess, map(self._with_fitted_question, rows))
-        for window in windows(questions, self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
-            yield each_or_error(answer, window)
+        asked_fields: deque[Fields | None] = deque()  # of each row that is not finished
+
+        def questions() -> Iterator[Question | RowError]:
+            for row in rows:
+                fields, own = self._questions_of(row, settings.get("locale") or self.model.config.locale)
+                asked_fields.append(fields)
+                yield from own
+
+        results: deque[Result | RowError] = deque()
+        for window in windows(questions(), self._is_replayed, self.runtime.batch_size * LIVE_BATCHES):
+            results += each_or_error(answer, window)
+            yield list(_finished_rows(asked_fields, results))
             if self.ledger.is_exhausted:
                 raise self.ledger.stop()
 
@@ -203,13 +259,27 @@ class V3FusionPipeline(Pipeline):
         is_recorded = all(self.slots[name].replays(question) for name in members)
         return members if is_recorded and not self.slots[namer].replays(question) else [namer]
 
+    def _questions_of(self, row: Row, locale: str | None) -> tuple[Fields | None, list[Question | RowError]]:
+        """The row's fields, with a question for each; or no fields, and its one question."""
+        if not isinstance(row, Mapping):
+            return None, [self.preprocess(row)]
+        if locale and not row.get("locale"):
+            row = {**row, "locale": locale}
+        fields = None if row.get("question") else self.fields
+        if isinstance(row.get("fields"), Mapping | type) or (row.get("fields") and not row.get("question")):
+            try:
+                fields = checked_fields(row["fields"])
+            except ValueError as error:
+                return None, [RowError.of_row(error)]
+        rows = field_rows(row, fields) if fields else [self._with_fitted_question(row)]
+        return fields, list(map(self.preprocess, rows))
+
     def _with_fitted_question(self, row: Row) -> Row:
         fitted = self.model.config
-        if (
-            fitted.question is None
-            or not isinstance(row, Mapping)
-            or row.get("question") not in (None, "", fitted.question)
-        ):
+        for name, field in (self.fields or {}).items():
+            if row.get("question") == field["question"] and not row.get("answer_type") and row.get("choices") is None:
+                return field_row(row, name, field)
+        if fitted.question is None or row.get("question") not in (None, "", fitted.question):
             return row
         choices = row.get("choices")
         return {**row, "question": fitted.question, "choices": fitted.choices if choices is None else choices}
@@ -287,7 +357,8 @@ class V3FusionPipeline(Pipeline):
         return {kind: task.policy(cascade, budget if kind in fitted else None) for kind, task in self.tasks.items()}
 
     def check_settings(self, settings: CallSettings, has_choices: bool) -> None:
-        """Refuse a budget or a coverage that cannot be met, before any member runs."""
+        """Refuse an unknown locale, or a budget or a coverage that cannot be met, before any member runs."""
+        conventions_of(settings.get("locale"))
         policies = self._policies(settings)
         coverage = settings.get("answer_set")
         if has_choices and coverage is not None:
@@ -307,6 +378,8 @@ class V3FusionPipeline(Pipeline):
         bound = copy.copy(given)
         bound.members = [slot.config.to_dict() for slot in self.slots.values()]
         bound.tasks = {kind: self.tasks[kind].to_dict() for kind in given.tasks}
+        bound.fields = self.fields
+        bound.locale = self.defaults.get("locale") or given.locale
         self.model.config = bound
         try:
             self.model.save_pretrained(save_directory, **kwargs)
@@ -336,14 +409,14 @@ def windows(
     window: list[Question | RowError] = []
     live = 0
     pixels = 0
+    decoder = _Decoder()
     for question in questions:
-        try:
-            if not isinstance(question, RowError) and not is_replayed(question):
-                pixels += sum(picture.width * picture.height for picture in question.pictures)
-                live += 1
+        if isinstance(question, RowError) or is_replayed(question):
             window.append(question)
-        except ValueError as error:
-            window.append(RowError.of_row(error))
+        else:
+            pixels += decoder.decode(question)
+            live += decoder.fault is None
+            window.append(decoder.fault or question)
         if live == live_rows or pixels > WINDOW_PIXELS or len(window) == REPLAYED_ROWS:
             yield window
             window = []
@@ -351,6 +424,35 @@ def windows(
             pixels = 0
     if window:
         yield window
+
+
+class _Decoder:
+    """The fields of a row share its decoded images, or the reason why there are none."""
+
+    def __init__(self) -> None:
+        self.last: Question | None = None
+        self.fault: RowError | None = None
+
+    def decode(self, question: Question) -> int:
+        """Returns how many more pixels are now in memory."""
+        if self.last and question.is_beside(self.last):
+            if self.fault is None:
+                question.documents = self.last.documents
+            return 0
+        self.last = question
+        self.fault = None
+        try:
+            return sum(picture.width * picture.height for picture in question.pictures)
+        except ValueError as error:
+            self.fault = RowError.of_row(error)
+            return 0
+
+
+def _finished_rows(asked_fields: deque[Fields | None], results: deque[Result | RowError]) -> Iterator[RowResult]:
+    """Takes from both what is whole. A window may end amid a row's fields."""
+    while asked_fields and len(results) >= len(asked_fields[0] or [None]):
+        fields = asked_fields.popleft()
+        yield gathered({name: results.popleft() for name in fields}) if fields else results.popleft()
 
 
 def _is_several(given: object) -> bool:
@@ -372,7 +474,7 @@ def _is_ensemble(model: object) -> bool:
     return getattr(getattr(model, "config", None), "model_type", None) == V3FusionConfig.model_type
 
 
-def _raising(results: Iterable[Result | RowError]) -> Iterator[Result]:
+def _raising(results: Iterable[RowResult]) -> Iterator[Result | FieldsResult]:
     for number, result in enumerate(results):
         if isinstance(result, RowError):
             raise ValueError(f"Row {number}: {result}") from result.__cause__

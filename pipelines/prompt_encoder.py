@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +15,7 @@ from transformers import PreTrainedConfig, ProcessorMixin
 
 from ..processing.answer_text import THOUGHT_TAGS
 from ..processing.plain_text import PlainText
-from ..processing.prompts import bind_images
+from ..processing.prompts import prompt_parts
 from ..processing.questions import Question
 from ..processing.tile_budget import within_budget
 
@@ -52,10 +53,29 @@ class PromptEncoder:
         self.image_token_id = getattr(config, "image_token_id", None)
         self.context = getattr(config.get_text_config(), "max_position_embeddings", None)
 
-    def encode(self, question: Question, text: str, max_tiles: int | None, answer_prefix: str = "") -> Prompt:
-        """`answer_prefix` starts the model's own turn."""
-        turns = [("user", bind_images(text, len(question.pictures)))]
+    def encode(
+        self, question: Question, text: str, max_tiles: int | None, answer_prefix: str = "", system: str | None = None
+    ) -> Prompt:
+        """`answer_prefix` starts the model's own turn. The question's own system message wins over `system`."""
+        turns = self.with_system([("user", prompt_parts(question, text))], question.system or system)
         return self.encode_turns(turns, question.pictures, question.picture_keys, max_tiles, answer_prefix)
+
+    def with_system(self, turns: Turns, system: str | None) -> Turns:
+        """Where the chat template has no place for a system message, it opens the first turn."""
+        if not system:
+            return turns
+        if self._takes_system:
+            return [("system", [system]), *turns]
+        (role, parts), *later = turns
+        return [(role, [system, *parts]), *later]
+
+    @cached_property
+    def _takes_system(self) -> bool:
+        """Some templates refuse one, and some drop it without a word."""
+        try:
+            return "rhubarb" in self.chat([("system", ["rhubarb"]), ("user", ["?"])])
+        except ValueError, TypeError:
+            return False
 
     def encode_turns(
         self,

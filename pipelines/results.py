@@ -1,11 +1,14 @@
 """From the cascade's prediction to the dict that users get."""
 
 import math
+from collections.abc import Mapping
 from typing import NotRequired, TypedDict
 
 from ..configuration.configuration_v3fusion import Policy, TaskConfig
 from ..modeling.heads import Ranking
+from ..processing.answer_dates import possible_dates
 from ..processing.answer_text import without_full_stop
+from ..processing.answer_values import ABSENT, AnswerType, Value, canonical_text, says_absent, value_of
 from ..processing.member_outputs import MemberOutput
 from ..processing.questions import RowError
 from .cascade import Prediction
@@ -31,11 +34,35 @@ class Result(TypedDict):
     uncertainty: float | None
     verified: bool
     members: dict[str, MemberResult]
+    value: NotRequired[Value]
+    possible_values: NotRequired[list[str]]
     cost: NotRequired[float]
     agrees_with: NotRequired[str]
     failed: NotRequired[dict[str, str]]
     probabilities: NotRequired[list[float]]
     answer_set: NotRequired[list[str]]
+
+
+class FieldsResult(TypedDict):
+    """The answers to a row's fields. `cost` and `failed` are of them all."""
+
+    fields: dict[str, Result]
+    cost: NotRequired[float]
+    failed: NotRequired[dict[str, str]]
+
+
+def gathered(results: Mapping[str, Result | RowError]) -> FieldsResult | RowError:
+    """A row fails if any of its fields does."""
+    whole = FieldsResult(fields={})
+    for name, result in results.items():
+        if isinstance(result, RowError):
+            return result
+        whole["fields"][name] = result
+        if "cost" in result:
+            whole["cost"] = whole.get("cost", 0.0) + result["cost"]
+        if "failed" in result:
+            whole["failed"] = whole.get("failed", {}) | result["failed"]
+    return whole
 
 
 def result_of(
@@ -65,6 +92,8 @@ def result_of(
         result["answer"] = _open_answer(
             prediction, fusion.ranking, top, task.teacher if is_taught else task.best_member
         )
+        if prediction.question.answer_type:
+            in_distribution &= _is_a_members_value(prediction, (fusion.ranking.texts or [])[row][top])
     elif _has_an_answer(prediction, fusion.ranking, task.teacher if is_taught else None):
         result["answer"] = choices[top]
         result["answer_index"] = top
@@ -76,6 +105,8 @@ def result_of(
     if is_taught and not task.stale and result["answer"] is not None:
         result["score"] = 1.0
         result["verified"] = True
+    if prediction.question.answer_type:
+        _add_value(result, prediction, prediction.question.answer_type)
     costs = [output.cost for output in prediction.outputs.values() if output.cost is not None]
     if costs or has_prices:
         result["cost"] = float(sum(costs))
@@ -121,15 +152,41 @@ def _has_an_answer(prediction: Prediction, ranking: Ranking, only: str | None) -
 def _open_answer(prediction: Prediction, ranking: Ranking, top: int, best_member: str | None) -> str:
     answer = (ranking.texts or [])[prediction.row][top]
     is_supported = ranking.supported[prediction.row] and not prediction.failed
+    if prediction.question.answer_type:
+        is_supported = is_supported and _is_a_members_value(prediction, answer)
     if not is_supported and best_member is not None and best_member in prediction.outputs:
         # The head cuts spans to the shape of the answers that it was fitted on, which may not be this one's.
         answer = prediction.outputs[best_member].text or answer
-    return without_full_stop(answer)
+    return answer if prediction.question.answer_type else without_full_stop(answer)
+
+
+def _is_a_members_value(prediction: Prediction, text: str) -> bool:
+    """A head that writes may write anything."""
+    return any(output.text == text for output in prediction.outputs.values())
+
+
+def _add_value(result: Result, prediction: Prediction, answer_type: AnswerType) -> None:
+    """`answer` comes as an option or a canonical text, and leaves in the words of a member that gave that value."""
+    answer = result["answer"]
+    if answer is None or (prediction.question.choices and answer_type == "text"):
+        result["value"] = answer
+        return
+    if prediction.question.choices:
+        result["value"] = value_of(canonical_text(answer, answer_type, prediction.question.locale), answer_type)
+        return
+    outputs = list(prediction.outputs.values())
+    source = next((output for output in outputs if output.text == answer), outputs[0])
+    canonical = source.text or ABSENT
+    result["answer"] = None if says_absent(source.words, answer_type) else without_full_stop(source.words)
+    result["value"] = value_of(canonical, answer_type)
+    if result["value"] is None and canonical != ABSENT:
+        result["possible_values"] = possible_dates(canonical)
+        result["verified"] = False
 
 
 def _member_result(output: MemberOutput, choices: tuple[str, ...] | None) -> MemberResult:
     if choices is None or output.log_probs is None:
-        return MemberResult(answer=output.text, log_likelihood=output.log_likelihood)
+        return MemberResult(answer=output.words, log_likelihood=output.log_likelihood)
     index = _pick(output.log_probs.tolist())
     answer = None if index is None else choices[index]
     return MemberResult(answer=answer, answer_index=index, probabilities=output.log_probs.exp().tolist())

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from .answer_text import final_number, normalize_answer
+from .member_outputs import MemberOutput
 
 MAX_RATED_CHARACTERS = 120
 MAX_SPAN_WORDS = 3
@@ -63,14 +64,22 @@ _normal_form = lru_cache(maxsize=2**17)(normalize_answer)
 
 
 @lru_cache(maxsize=2**15)
-def read_response(response: str) -> Reading:
+def read_response(response: str, may_cut: bool = True) -> Reading:
     """The whole response, and each short run of words in it that could stand alone as an answer."""
     response = response.strip()
     words = list(_WORD.finditer(response))
     if len(words) > MAX_WORDS:
         words = words[: MAX_WORDS // 2] + words[-MAX_WORDS // 2 :]
     stems = frozenset(map(stem, _normal_form(response).split()))
-    return Reading(_mentions(response, words), stems, len(words), final_number(response))
+    mentions = _mentions(response, words)
+    if not may_cut:
+        mentions = {form: replace(own, text=response) for form, own in mentions.items() if own.whole}
+    return Reading(mentions, stems, len(words), final_number(response))
+
+
+def read_output(output: MemberOutput) -> Reading:
+    """A part of a typed value would be another value."""
+    return read_response(output.text or "", may_cut=output.response is None)
 
 
 def _mentions(response: str, words: list[re.Match[str]]) -> dict[str, Mention]:

@@ -3,13 +3,14 @@
 import json
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 
 from ..configuration.configuration_v3fusion import ScoreForm
 from .answer_text import final_answer, parse_choice
+from .answer_values import canonical_text
 from .questions import Question, cells
 
 type Scores = Collection[float | None]  # one an option: a list, an array or a tensor
@@ -35,6 +36,7 @@ class MemberOutput:
         cross_likelihoods: The log-likelihood that this member gives each other member's response, by its text.
         embedding: `(width,)` mean of the projected visual tokens, or an encoder's features.
         usage, cost: The tokens that an endpoint counted, and what they cost.
+        response: Its own words, where `text` has become the canonical form of a typed value.
 
     Example:
         >>> MemberOutput(text="Paris", log_likelihood=-0.2)
@@ -47,6 +49,27 @@ class MemberOutput:
     embedding: torch.Tensor | None = None
     usage: Usage | None = None
     cost: float | None = None
+    response: str | None = None
+
+    @property
+    def words(self) -> str:
+        """What the member wrote."""
+        return (self.text if self.response is None else self.response) or ""
+
+
+def as_value(output: MemberOutput, question: Question) -> MemberOutput:
+    """For a typed question, with each text in its canonical form, so that heads compare values."""
+    answer_type = question.value_type
+    if answer_type is None or output.text is None:
+        return output
+    # In rising order, so that a value that was rated in two spellings keeps the likelier.
+    rated = sorted(output.cross_likelihoods.items(), key=lambda item: item[1])
+    return replace(
+        output,
+        text=canonical_text(output.words, answer_type, question.locale),
+        response=output.words,
+        cross_likelihoods={canonical_text(text, answer_type, question.locale): value for text, value in rated},
+    )
 
 
 def over_all_choices(question: Question, logits: torch.Tensor) -> torch.Tensor:
@@ -188,4 +211,4 @@ def replay(question: Question, name: str, form: ScoreForm | None) -> MemberOutpu
         output.cost = float(cost)
         if not 0 <= output.cost < math.inf:
             raise ValueError(f"Member {name!r}: its cost is {cost!r}, and must be a number from 0.")
-    return output
+    return as_value(output, question)

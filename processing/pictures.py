@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 from transformers.image_transforms import to_pil_image
 
 from .documents import pdf_pages, require, tiff_pages
@@ -28,21 +28,31 @@ _HEAD_BYTES = 1024  # a PDF's signature may lie anywhere within them
 _HEIC = re.compile(rb"....ftyp(?:....){0,12}?(?:hei[cxms]|hev[cx])", re.DOTALL)
 _URL_SYNTAX = "%/:?=&#+,;@!$'()*[]~|"
 _PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
+_JPEG_MARKER = re.compile(rb"\xff([^\x00\x01\xd0-\xd8\xff])")  # but those that stand within the picture's data
+_JPEG_METADATA = frozenset((*range(0xE0, 0xEE), 0xEF, 0xFE))  # comments, and all APP segments but Adobe's on colours
+_BARE_JFIF = b"\xff\xe0\x00\x10JFIF\x00\x01\x01\x00\x00\x01\x00\x01\x00\x00"
+
+
+class Document(NamedTuple):
+    """One source's pages. `jpeg` is its content or its path, if it is a JPEG that shows them as it stands."""
+
+    pages: list[Image.Image]
+    jpeg: bytes | str | None = None
 
 
 def open_pictures(sources: Iterable[ImageSource]) -> Iterator[Image.Image]:
     """One question's images, with each page of a document as one."""
-    for pages in open_documents(sources):
-        yield from pages
+    for document in open_documents(sources):
+        yield from document.pages
 
 
-def open_documents(sources: Iterable[ImageSource]) -> Iterator[list[Image.Image]]:
-    """The pages of each source. They share the limit on pixels, because they are all in memory at once."""
+def open_documents(sources: Iterable[ImageSource]) -> Iterator[Document]:
+    """One for each source. They share the limit on pixels, because they are all in memory at once."""
     spent = 0
     for source in sources:
-        pages = open_pages(source, spent)
-        yield pages
-        spent += sum(page.width * page.height for page in pages)
+        document = _open_document(source, spent)
+        yield document
+        spent += sum(page.width * page.height for page in document.pages)
 
 
 def open_pages(source: ImageSource, spent_pixels: int = 0) -> list[Image.Image]:
@@ -50,13 +60,50 @@ def open_pages(source: ImageSource, spent_pixels: int = 0) -> list[Image.Image]:
 
     Only a PDF or a TIFF file may have more than one page.
     """
+    return _open_document(source, spent_pixels).pages
+
+
+def _open_document(source: ImageSource, spent_pixels: int) -> Document:
     pages = []
+    jpeg = None
     with _faults_named(source) as image:
-        for page in _open(image):
+        content = _fetched(image)
+        for page in _open(content):
             _check_size(page, spent_pixels)
             spent_pixels += page.width * page.height
             pages.append(_as_shown(page))
-    return pages
+            if isinstance(content, bytes | str) and _is_jpeg_as_shown(page):
+                jpeg = content if isinstance(content, bytes) or os.path.isfile(content) else None
+    return Document(pages, jpeg)
+
+
+def _is_jpeg_as_shown(picture: Image.Image) -> bool:
+    if picture.format not in ("JPEG", "MPO") or picture.mode not in ("RGB", "L"):
+        return False
+    profile = picture.info.get("icc_profile")
+    is_converted = isinstance(profile, bytes) and _to_srgb(profile, picture.mode) is not None
+    return not is_converted and picture.getexif().get(ExifTags.Base.Orientation, 1) == 1
+
+
+def bare_jpeg(content: bytes) -> bytes | None:
+    """The same coded picture, without metadata, thumbnails or what follows its end; `None` if it has no end."""
+    kept = [content[:2]]
+    position = 2
+    is_in_scan = False
+    while marker := _JPEG_MARKER.search(content, position):
+        if is_in_scan:
+            kept.append(content[position : marker.start()])
+        (code,) = marker[1]
+        if code == 0xD9:
+            return b"".join([*kept, marker[0]])
+        position = marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
+        segment = content[marker.start() : position]
+        if code == 0xE0 and segment[4:9] == b"JFIF\0":  # it tells decoders how the colours are coded
+            kept.append(_BARE_JFIF)
+        elif code not in _JPEG_METADATA:
+            kept.append(segment)
+        is_in_scan = code == 0xDA
+    return None
 
 
 def open_picture(source: ImageSource, spent_pixels: int = 0) -> Image.Image:
@@ -112,18 +159,23 @@ def _as_sent(url: str) -> str:
     return parts._replace(path=quote(parts.path, _URL_SYNTAX), query=quote(parts.query, _URL_SYNTAX)).geturl()
 
 
-def _open(source: ImageSource | None) -> Iterator[Image.Image]:
-    """Each page, before it is decoded."""
+def _fetched(source: ImageSource | None) -> ImageSource | None:
+    """A URL's content, a path as text, or else the source itself."""
     if isinstance(source, str) and source[:8].lower().startswith(("http://", "https://", "data:")):
         source = download(source, MAX_DOWNLOAD_BYTES)
         if len(source) > MAX_DOWNLOAD_BYTES:
             raise ValueError(f"it is larger than {MAX_DOWNLOAD_BYTES >> 20} MiB")
+    if isinstance(source, bytearray):
+        return bytes(source)
+    return os.path.expanduser(source) if isinstance(source, str | os.PathLike) else source
+
+
+def _open(source: ImageSource | None) -> Iterator[Image.Image]:
+    """Each page, before it is decoded."""
     if isinstance(source, Image.Image):
         yield source
-    elif isinstance(source, bytes | bytearray):
-        yield from _open_file(bytes(source))
-    elif isinstance(source, str | os.PathLike):
-        yield from _open_file(os.path.expanduser(source))
+    elif isinstance(source, bytes | str):
+        yield from _open_file(source)
     elif hasattr(source, "shape"):
         yield _from_array(source)
     else:

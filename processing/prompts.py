@@ -2,16 +2,26 @@
 
 import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from string import ascii_uppercase as LETTERS
 from typing import Literal
 
 from .questions import Question, cells
 
 LONG_ANSWER_TOKENS = 512
+VALUE_TOKENS = 128  # room for an address
 MOST_LETTERED = 10  # options
 NAME_WORDS = 8  # a longer option is a statement, which has to be read to be judged
 BREVITY = "Answer the question using a single word or phrase."
+TYPE_INSTRUCTIONS = {
+    "text": BREVITY,
+    "number": "Answer with a number.",
+    "integer": "Answer with a whole number.",
+    "date": "Answer with the date as it is written.",
+    "boolean": "Answer yes or no.",
+}
+IF_ABSENT = "If it is not in the image, answer None."
+PLACEHOLDER = re.compile(r"\{(question|hint|choices|instruction)\}")
 ABOUT_THE_LIST = re.compile(
     r"\b(which (one )?of|of the above|following|listed|options?|choices?|except|odd one)\b", re.I
 )
@@ -65,6 +75,8 @@ def answer_length(question: Question) -> Literal["short", "long", "unknown"]:
 
     "unknown" is all that may hold an instruction of its own: a command, a second sentence, another language.
     """
+    if question.answer_type:
+        return "short"
     text = _NOT_ITS_OWN_WORDS.sub(" ", question.text).strip()
     if _LONG_REQUEST.search(text):
         return "long"
@@ -93,12 +105,16 @@ def request_form(question: Question) -> str:
     return " ".join([word, *instructions, *re.findall(r"[^\W\d]+", afterwards)])
 
 
-def token_limit(question: Question, short_answer_tokens: int) -> int:
+def token_limit(question: Question, short_answer_tokens: int, has_own_prompt: bool = False) -> int:
     """The most tokens that a member may write in answer to an open question."""
+    if has_own_prompt or question.system:
+        return max(short_answer_tokens, LONG_ANSWER_TOKENS)
+    if question.answer_type:
+        return max(short_answer_tokens, VALUE_TOKENS)
     return short_answer_tokens if answer_length(question) == "short" else max(short_answer_tokens, LONG_ANSWER_TOKENS)
 
 
-def choice_scoring(question: Question, scoring: str, letters: int = len(LETTERS)) -> str:
+def choice_scoring(question: Question, scoring: str, letters: int = len(LETTERS), template: str | None = None) -> str:
     """How a member with this `scoring` setting, and tokens for that many letters, is asked this question.
 
     "letters" and "options" list the options. "names" does not: a small model loses its way in a long list of
@@ -106,7 +122,8 @@ def choice_scoring(question: Question, scoring: str, letters: int = len(LETTERS)
     """
     options = question.options
     are_many_names = len(options) > MOST_LETTERED and max(len(option.split()) for option in options) <= NAME_WORDS
-    if scoring == "auto" and are_many_names and not ABOUT_THE_LIST.search("\n".join([question.text, *options])):
+    may_go_unlisted = scoring == "auto" and are_many_names and "{choices}" not in (template or "")
+    if may_go_unlisted and not ABOUT_THE_LIST.search("\n".join([question.text, *options])):
         return "names"
     return "letters" if scoring != "options" and len(options) <= letters else "options"
 
@@ -126,21 +143,44 @@ def asks_for_a_name(question: Question) -> bool:
     return is_bare and bool(_WHAT_IS_THIS.fullmatch(last_sentence)) and are_names(question.options)
 
 
-def prompt_text(question: Question, scoring: str = "letters") -> str:
-    """What a member is asked. `scoring` is what `choice_scoring` gives."""
-    hint = [f"Hint: {question.hint}"] if question.hint.strip() else []
-    if question.choices is None or scoring == "names":
-        lines = [*hint, question.text]
-        if question.choices is not None or answer_length(question) == "short":
-            lines.append(BREVITY)
-        return "\n".join(lines)
+def prompt_text(question: Question, scoring: str = "letters", template: str | None = None) -> str:
+    """What a member is asked. `scoring` is what `choice_scoring` gives, and `template` the member's `prompt`."""
+    hint = f"Hint: {question.hint}" if question.hint.strip() else ""
+    options = _option_lines(question, scoring)
+    listed = "\n".join(["Choices:", *options]) if options else ""
+    instruction = _instruction(question, scoring)
+    if template is None:
+        lines = [f"Question: {question.text}", hint, listed] if options else [hint, question.text]
+        return "\n".join(filter(None, [*lines, instruction]))
+    parts = {
+        "question": question.text,
+        "hint": question.hint,
+        "choices": "\n".join(options),
+        "instruction": instruction,
+    }
+    # In one pass, so that a question that spells a placeholder stays as it is.
+    lines = [PLACEHOLDER.sub(lambda match: parts[match[1]], template)]
+    if "{hint}" not in template:
+        lines.insert(0, hint)
+    if options and "{choices}" not in template:
+        lines += [listed, "" if "{instruction}" in template else instruction]
+    return "\n".join(filter(None, lines))
+
+
+def _option_lines(question: Question, scoring: str) -> list[str]:
     if scoring == "letters":
-        options = [f"{letter}. {option}" for letter, option in zip(LETTERS, question.options, strict=False)]
-        instruction = "Answer with the letter."
-    else:
-        options = [f"- {option}" for option in question.options]
-        instruction = "Answer with the text of the right choice."
-    return "\n".join([f"Question: {question.text}", *hint, "Choices:", *options, instruction])
+        return [f"{letter}. {option}" for letter, option in zip(LETTERS, question.options, strict=False)]
+    return [] if scoring == "names" else [f"- {option}" for option in question.options]
+
+
+def _instruction(question: Question, scoring: str) -> str:
+    if question.choices is not None and scoring != "names":
+        return "Answer with the letter." if scoring == "letters" else "Answer with the text of the right choice."
+    if question.value_type == "boolean":
+        return TYPE_INSTRUCTIONS["boolean"]
+    if question.value_type:
+        return f"{TYPE_INSTRUCTIONS[question.value_type]} {IF_ABSENT}"
+    return BREVITY if question.choices is not None or answer_length(question) == "short" else ""
 
 
 def bind_images(text: str, count: int) -> list[str | int]:
@@ -163,6 +203,21 @@ def bind_images(text: str, count: int) -> list[str | int]:
         start = marker.end()
     unnamed = [index for index in range(count) if index not in placed]
     return _with_text_joined([*unnamed, *parts, text[start:]])
+
+
+def with_pages(parts: Sequence[str | int], pages: Sequence[int]) -> list[str | int]:
+    """Each file's position becomes those of its pages. `pages` says how many each file has."""
+    starts = list(accumulate(pages, initial=0))
+    spread: list[str | int] = []
+    for part in parts:
+        spread += [part] if isinstance(part, str) else range(starts[part], starts[part + 1])
+    return spread
+
+
+def prompt_parts(question: Question, text: str) -> list[str | int]:
+    """Text, and positions in `question.pictures`. `<image 2>` is the second file, with all its pages."""
+    pages = [len(document.pages) for document in question.documents]
+    return with_pages(bind_images(text, len(pages)), pages)
 
 
 def _with_text_joined(parts: list[str | int]) -> list[str | int]:

@@ -9,7 +9,8 @@ from typing import Any, TypedDict, cast
 from PIL import Image
 
 from ..configuration.configuration_v3fusion import Kind
-from .pictures import ImageSource, open_pictures, pixel_digest
+from .answer_values import AnswerType, conventions_of, type_in
+from .pictures import Document, ImageSource, open_documents, pixel_digest
 
 MAX_CHOICES = 10_000
 MAX_IMAGES = 256
@@ -36,6 +37,11 @@ class Row(TypedDict, total=False):
     image_id: str | None
     problem: str | None
     image: ImageSource
+    system: str | None
+    answer_type: str | None
+    locale: str | None
+    field: str | None
+    fields: Any  # in any form that `checked_fields` takes
 
 
 def right_option(row: Row) -> str | None:
@@ -60,6 +66,8 @@ class Question:
         choices: The options; `None` for an open question.
         hint: Context for the question.
         row: The row that it came from, with any label and recorded outputs.
+        system: A system message, which takes the place of any that a member has.
+        answer_type, locale: What kind of value the answer is, and how its dates and numbers are written.
 
     Example:
         >>> Question("Which colour?", ("car.jpg",), ("red", "", "blue")).options
@@ -71,6 +79,9 @@ class Question:
     choices: tuple[str, ...] | None = None
     hint: str = ""
     row: Row = field(default_factory=Row)
+    system: str = ""
+    answer_type: AnswerType | None = None
+    locale: str | None = None
 
     @classmethod
     def from_row(cls, row: Row) -> Question:
@@ -82,19 +93,28 @@ class Question:
         hint = row.get("hint") or ""
         if not isinstance(text, str) or not isinstance(hint, str):
             raise ValueError("The question and its hint must be text.")
+        system = _text_in(row.get("system"))
+        answer_type = type_in(row.get("answer_type"))
+        locale = (_text_in(row.get("locale")) or None) if answer_type else None
+        conventions_of(locale)
         choices = _checked_choices(row.get("choices"))
-        images = _images_of(row)
+        images = images_of(row)
         if len(images) > MAX_IMAGES:
             raise ValueError(f"The question has {len(images)} images; the limit is {MAX_IMAGES}.")
-        size = len(text) + len(hint) + sum(map(len, choices or ()))
+        size = len(text) + len(hint) + len(system) + sum(map(len, choices or ()))
         limit = max(MAX_CHARACTERS, OPTION_CHARACTERS * len(choices or ()))
         if size > limit:
             raise ValueError(f"The question has {size:,} characters; the limit is {limit:,}.")
-        return cls(text, images, choices, hint, row)
+        return cls(text, images, choices, hint, row, system, answer_type, locale)
 
     @property
     def kind(self) -> Kind:
         return "open" if self.choices is None else "choice"
+
+    @property
+    def value_type(self) -> AnswerType | None:
+        """The type that members' responses are read as. Options are not read, but scored."""
+        return self.answer_type if self.choices is None else None
 
     @cached_property
     def offered(self) -> list[int]:
@@ -120,13 +140,22 @@ class Question:
         return self._first_positions[choices[position]]
 
     @cached_property
-    def pictures(self) -> list[Image.Image]:
+    def documents(self) -> list[Document]:
         """The images, decoded. Only a live member needs them, and so only it needs the question's text."""
         if not self.text.strip():
             raise ValueError("The question is empty.")
         if not self.images and self.row and not {"image", "images"} & self.row.keys():
             raise ValueError("The question has no image; give `image`, or `images=[]` to ask without one.")
-        return list(open_pictures(self.images))
+        return list(open_documents(self.images))
+
+    @cached_property
+    def pictures(self) -> list[Image.Image]:
+        """Each page of a document is one."""
+        return [page for document in self.documents for page in document.pages]
+
+    def is_beside(self, other: Question) -> bool:
+        """Whether both are fields of one row."""
+        return bool(self.row.get("field")) and bool(self.images) and self.images is other.images
 
     @cached_property
     def picture_keys(self) -> list[str]:
@@ -134,7 +163,12 @@ class Question:
         return [pixel_digest(picture) for picture in self.pictures]
 
 
-def _images_of(row: Row) -> tuple[ImageSource, ...]:
+def _text_in(cell: object) -> str:
+    """A table may hold NaN, or anything else, in a column that only shares our name."""
+    return cell.strip() if isinstance(cell, str) else ""
+
+
+def images_of(row: Row) -> tuple[ImageSource, ...]:
     """Either key may hold one image or several."""
     images = cells(row).get("images" if row.get("image") is None else "image")
     if images is None:

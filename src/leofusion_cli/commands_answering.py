@@ -6,7 +6,9 @@ from .options import (
     MODEL_HELP,
     answering_options,
     data_options,
+    fields_options,
     flag,
+    locale_option,
     spending_option,
 )
 
@@ -16,6 +18,7 @@ def ask(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("question", nargs="?", help="by default the one that the ensemble was fitted on")
     parser.add_argument("--choices", nargs="+", metavar="OPTION")
     parser.add_argument("--hint", help="context for the question")
+    fields_options(parser)
     parser.add_argument("--model", help=MODEL_HELP)
     flag(parser, "--json", "print JSON on a terminal too")
     answering_options(parser)
@@ -24,6 +27,7 @@ def ask(parser: argparse.ArgumentParser) -> None:
 def predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     data_options(parser)
+    fields_options(parser)
     parser.add_argument("--out", required=True, help="the file to write: .jsonl, .csv, .tsv, .xlsx or .parquet")
     flag(parser, "--overwrite", "start afresh, where by default a run goes on")
     spending_option(parser)
@@ -33,6 +37,7 @@ def predict(parser: argparse.ArgumentParser) -> None:
 def evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", help=MODEL_HELP)
     data_options(parser)
+    fields_options(parser)
     parser.add_argument("--answers", metavar="FILE", help="score saved answers in place of a model")
     parser.add_argument("--labels", metavar="FILE", help="labels or corrections by id; they win over the data's")
     parser.add_argument("--metric", help="for open questions; by default the one that suits the data")
@@ -52,4 +57,5 @@ def serve(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-request-mb", type=float, help="(32)")
     flag(parser, "--allow-urls", "let requests name images at any address that this machine can reach")
     parser.add_argument("--allow-files", metavar="DIR", help="let requests name images in this folder")
+    locale_option(parser)
     answering_options(parser)

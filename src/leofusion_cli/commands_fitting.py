@@ -5,8 +5,10 @@ import argparse
 from .options import (
     columns_option,
     data_options,
+    fields_options,
     hub_options,
     output_options,
+    prompt_options,
     reading_options,
     runtime_options,
     spending_option,
@@ -26,6 +28,8 @@ def record(parser: argparse.ArgumentParser) -> None:
         help="Hub ids or folders, with any settings as ID,quantize=4bit or ID,endpoint=URL",
     )
     data_options(parser)
+    fields_options(parser)
+    prompt_options(parser)
     parser.add_argument("--out", required=True, help="the folder of records, new or to go on with")
     parser.add_argument("--scoring", choices=["auto", "letters", "options"], help="score letters, or whole options")
     parser.add_argument("--max-tiles", type=int, help="most tiles an image")

@@ -12,7 +12,7 @@ from .values import merged_bindings
 
 if TYPE_CHECKING:
     from leofusion.evaluation.figures import Evaluation
-    from leofusion.pipelines.results import Result
+    from leofusion.pipelines.results import FieldsResult, Result
     from leofusion.records.runs import Run
 
 # Exit codes. argparse exits with 2.
@@ -56,7 +56,8 @@ def _run(command: str, arguments: Mapping[str, object], as_json: bool) -> int:
     match command:
         case "ask":
             is_read = sys.stdout.isatty() and not as_json
-            print(_readable(result) if is_read else json.dumps(result, indent=2, ensure_ascii=False))
+            readable = _readable_fields if "fields" in result else _readable
+            print(readable(result) if is_read else json.dumps(result, indent=2, ensure_ascii=False))
         case "evaluate":
             return _show_evaluation(result, as_json)
         case "predict" | "record":
@@ -70,9 +71,7 @@ def _run(command: str, arguments: Mapping[str, object], as_json: bool) -> int:
 
 def _readable(result: Result) -> str:
     """The answer, how far to trust it, and what each member said."""
-    score = "No score" if result["score"] is None else f"Score {result['score']:.2f}"
-    verdict = "verified" if result["verified"] else "not verified"
-    lines = [result["answer"] or "(no answer)", "", f"{score}, {verdict}"]
+    lines = [_shown(result), "", _trust(result)]
     if "answer_set" in result:
         lines.append(f"Answer set: {', '.join(result['answer_set'])}")
     said = {name: member["answer"] or "(no answer)" for name, member in result["members"].items()}
@@ -80,6 +79,26 @@ def _readable(result: Result) -> str:
     width = max(map(len, said), default=0)
     lines += [f"  {name:{width}}  {_first_words(text)}" for name, text in said.items()]
     return "\n".join(lines)
+
+
+def _readable_fields(result: FieldsResult) -> str:
+    shown = {name: _first_words(_shown(own)) for name, own in result["fields"].items()}
+    name_width = max(map(len, shown))
+    width = max(map(len, shown.values()))
+    lines = (f"{name:{name_width}}  {shown[name]:{width}}  {_trust(own)}" for name, own in result["fields"].items())
+    return "\n".join(lines)
+
+
+def _shown(result: Result) -> str:
+    if "possible_values" in result:
+        return f"{' or '.join(result['possible_values'])} (pass --locale)"
+    value = result.get("value", result["answer"])
+    return "(no answer)" if value in (None, "") else str(value)
+
+
+def _trust(result: Result) -> str:
+    score = "No score" if result["score"] is None else f"Score {result['score']:.2f}"
+    return f"{score}, {'verified' if result['verified'] else 'not verified'}"
 
 
 def _first_words(text: str, width: int = 80) -> str:

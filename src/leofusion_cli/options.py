@@ -5,6 +5,7 @@ import argparse
 from .values import binding, column_pair, member
 
 DTYPES = ["auto", "float32", "bfloat16", "float16"]
+ANSWER_TYPES = ["text", "number", "integer", "date", "boolean"]
 MODEL_HELP = "an ensemble, a LEO or any Hub VLM; by default the packaged ensemble"
 
 
@@ -21,6 +22,21 @@ def reading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--question", help="one question for all rows")
     parser.add_argument("--choices", nargs="+", metavar="OPTION", help="one list of options for all rows")
     parser.add_argument("--image-root", metavar="DIR", help="where relative image paths start (beside the file)")
+
+
+def locale_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--locale", help="how typed answers' dates and numbers are written: en_US, de, DMY, ...")
+
+
+def fields_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fields", metavar="FILE", help="typed questions on each picture: YAML, JSON or a JSON Schema")
+    parser.add_argument("--answer-type", choices=ANSWER_TYPES, help="read each answer as a value of this type")
+    locale_option(parser)
+
+
+def prompt_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--system", metavar="TEXT", help="a system message for the members")
+    parser.add_argument("--prompt", metavar="TEXT", help="a template in place of ours, with {question}")
 
 
 def data_options(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +66,7 @@ def answering_options(parser: argparse.ArgumentParser) -> None:
         metavar="ID",
         help="in place of a model, an unfitted team: Hub ids or folders, with any settings as ID,endpoint=URL",
     )
+    prompt_options(parser)
     runtime_options(parser)
     parser.add_argument(
         "--bind",

@@ -1,13 +1,14 @@
 """The arguments that hold more than one value."""
 
 import argparse
+import json
 import re
 from collections.abc import Iterable
 
-type Settings = dict[str, str | int | float]
+type Settings = dict[str, object]
 
 # These stay text even where they look like numbers.
-TEXT_SETTINGS = {"name", "model", "revision", "answer_prefix", "endpoint", "api_key_env", "version"}
+TEXT_SETTINGS = {"name", "model", "revision", "answer_prefix", "endpoint", "api_key_env", "version", "system", "prompt"}
 
 
 def column_pair(text: str) -> tuple[str, str]:
@@ -44,8 +45,18 @@ def _with_settings(text: str) -> tuple[str, Settings]:
     settings: Settings = {}
     for pair in pairs:
         name, value = pair.split("=", 1)
-        settings[name] = value if name in TEXT_SETTINGS else _number_or_text(value)
+        if name == "extra_body":
+            settings[name] = _json(value)
+        else:
+            settings[name] = value if name in TEXT_SETTINGS else _number_or_text(value)
     return head, settings
+
+
+def _json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"extra_body is not JSON: {error}") from None
 
 
 def _number_or_text(text: str) -> str | int | float:

@@ -111,7 +111,7 @@ def test_rows_past_the_limits_are_refused_within_300_mb_and_the_rest_go_on(tmp_p
         "11000x11000 pixels; the limit is 120,000,000": {"image": huge_png(tmp_path / "big.png", 11_000)},
         "too many pixels; the limit is 120,000,000": {"image": huge_png(tmp_path / "bomb.png", 100_000)},
         "257 images, over the limit of 256": {"image": [rows[0]["image"]] * 257},
-        "101 options, over the limit of 100": {"choices": list(range(101))},
+        "10,001 options, over the limit of 10,000": {"choices": list(range(10_001))},
         "18,000,000 characters of text, over the limit of 100,000": {"choices": "ab|" * 6_000_000},
         "100,012 characters of text, over the limit of 100,000": {"question": "?" * 100_000},
     }

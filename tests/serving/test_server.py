@@ -106,7 +106,7 @@ def test_waiting_requests_form_one_batch_a_full_queue_answers_429_and_who_left_i
     ("body", "status", "reason"),
     [
         ({"question": " "}, 400, "question is empty"),
-        ({"question": None}, 400, "question: "),
+        ({"question": None}, 400, "question is empty"),
         ({"image": None}, 400, "either `image` or `images`"),
         ({"image": "data:image/png;base64,AAAA"}, 400, "not one of PNG"),
         ({"image": "data:image/png;base64,A"}, 400, "Cannot use image 1"),

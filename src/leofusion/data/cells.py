@@ -6,7 +6,10 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
+
+from ..processing.answer_values import number_text
 
 type Cell = Any  # whatever a user's file holds, before it is checked
 
@@ -38,6 +41,13 @@ def as_text(cell: Cell) -> str:
         raise ValueError(f"expected text, found a {type(cell).__name__}")
     # One missing value makes pandas store a whole column of integers as floats.
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+def value_text(cell: Cell) -> str:
+    """Of a typed value. A number that was stored as one reads the same under every locale."""
+    if isinstance(cell, float | Decimal) and math.isfinite(cell):
+        return number_text(Decimal(str(cell)))
+    return as_text(cell)
 
 
 def as_list(cell: Cell, separators: Sequence[str] = (r"\|",)) -> list[Cell]:

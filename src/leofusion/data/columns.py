@@ -25,8 +25,10 @@ ALIASES = {
     "image_id": (),
     "system": (),
     "answer_type": (),
+    "locale": (),
+    "field": (),
 }
-OPTIONAL_KEYS = ("system", "answer_type")  # a row has them only if its source has such a column
+OPTIONAL_KEYS = ("system", "answer_type", "locale", "field")  # a row has them only if its source has such a column
 STATED_LABELS = ("answer_index", "answer_position", "answer_letter", "answer_text")  # each says how it is read
 CLASS_NAMES = ("labels", "class", "class_name", "class_label", "target")  # the label, where no column is a question
 LABEL_NAMES = (

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..processing.fields import Fields
 from ..processing.questions import Row, cells
 from .added_options import AddedOptions
+from .field_tables import check_typed_label
 from .label_files import Label, LabelFile, read_label_file
 from .labels import LETTER, READINGS, TEXT, by_letter, by_text
 from .questions import QuestionTable, faults_named
 from .row_lookup import RowLookup, RowSummary, has_label
+from .rows import EMPTY_QUESTION
 
 logger = logging.getLogger("leofusion")
 
@@ -41,6 +44,12 @@ class LabelledTable(QuestionTable):
     ) -> QuestionTable:
         return LabelledTable(self._table.with_defaults(question, choices, labelled), self._labels, self._added)
 
+    def with_fields(self, fields: Fields, keeps_documents: bool = False) -> QuestionTable:
+        raise TypeError("Give a table its fields before its labels, which are joined to the fields' rows.")
+
+    def with_locale(self, locale: str | None) -> QuestionTable:
+        return LabelledTable(self._table.with_locale(locale), self._labels, self._added)
+
     def __iter__(self) -> Iterator[Row]:
         for number, row in enumerate(self._table):
             label = self._labels.get(number)
@@ -62,11 +71,12 @@ def _set_answer(row: Row, answer: str) -> None:
     row["answers"] = [] if choices else [answer]
     row["answer_scores"] = None
     problem = row["problem"] or ""
-    is_mended = problem.startswith("the answer ") or (problem == "the question is empty" and row["question"])
+    is_mended = problem.startswith("the answer ") or (problem == EMPTY_QUESTION and row["question"])
     if is_mended:
         row["problem"] = None
     if not has_label(row):  # It was given other options after the join.
         row["problem"] = row["problem"] or f"the answer {answer[:60]!r} is none of the choices"
+    check_typed_label(row)
 
 
 def with_labels(tables: Sequence[QuestionTable], labels: str | os.PathLike[str]) -> list[QuestionTable]:
@@ -91,7 +101,7 @@ def with_labels(tables: Sequence[QuestionTable], labels: str | os.PathLike[str])
     """
     lookup = RowLookup(tables)
     with faults_named(os.fspath(labels)):
-        file = read_label_file(Path(labels).expanduser())
+        file = read_label_file(Path(labels).expanduser(), [name for table in tables for name in table.fields or ()])
         if not file.labels:
             raise ValueError("there are no labels")
         pairs = [(_row_of(label, lookup), label) for label in file.labels]

@@ -1,12 +1,13 @@
 """The labels in a file, whichever program wrote it, before they are joined to rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import label_studio
 from .cells import Cell, as_list, as_text
 from .columns import ALIASES, find_column, first_column, preview
+from .field_tables import field_columns, field_id, field_labels
 from .labels import INDEX, LETTER, POSITION, TEXT
 from .raw_table import FAULT, RawTable, Record
 from .review_log import Sampling, is_review_log, read_review_log
@@ -54,7 +55,8 @@ class LabelFile:
     is_predicted: bool = False
 
 
-def read_label_file(path: Path) -> LabelFile:
+def read_label_file(path: Path, fields: Sequence[str] = ()) -> LabelFile:
+    """With `fields`, the file may have a column for each of them."""
     if not path.is_file():
         raise ValueError("no such file")
     if is_review_log(path):
@@ -69,6 +71,9 @@ def read_label_file(path: Path) -> LabelFile:
     if label_studio.is_export(raw.names):
         records = list(label_studio.plain_records(raw.names, records))
         return LabelFile(list(_labels(records, ["id", "image", "sampling", "question", "choices"], "answer")))
+    if columns := field_columns(fields, raw.names):
+        is_predicted = any(find_column(f"{name}_verified", raw.names) for name in columns)
+        return LabelFile(list(_labels_of_fields(records, raw.names, columns)), TEXT, is_predicted)
     column, reading = _answer_column(raw)
     labels = list(_labels(records, raw.names, column))
     return LabelFile(labels, reading, is_predicted=find_column("verified", raw.names) is not None)
@@ -78,6 +83,16 @@ def _reviewed_labels(path: Path) -> Iterator[Label]:
     for entry in read_review_log(path).values():
         if entry.answer is not None:
             yield Label(**vars(entry), is_typed=entry.is_typed)
+
+
+def _labels_of_fields(records: Sequence[Record], names: Sequence[str], columns: Mapping[str, str]) -> Iterator[Label]:
+    id_column = first_column(("id", *ALIASES["id"]), names)
+    if not id_column:
+        raise ValueError(f"no `id` column among {preview(names)}")
+    for record in records:
+        sampling = _sampling(record.get("sampling"))
+        for name, answer in field_labels(record, columns).items():
+            yield Label(field_id(as_text(record.get(id_column)), name), answer, sampling=sampling)
 
 
 def _answer_column(raw: RawTable) -> tuple[str, str | None]:

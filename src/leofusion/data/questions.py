@@ -1,5 +1,6 @@
 """`read_questions`: survey a source once, then stream its rows as often as needed."""
 
+import copy
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,10 +11,21 @@ from pathlib import Path
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
+from ..processing.answer_values import checked_type, conventions_of, type_in
+from ..processing.fields import Fields
 from ..processing.questions import Row
 from .cells import as_numbers, is_blank
 from .classes import checked_choices, settle_classes
 from .columns import fold, resolve_columns
+from .field_tables import (
+    FieldRows,
+    FieldsArgument,
+    check_typed_label,
+    document_mapping,
+    field_asked,
+    field_columns,
+    read_fields,
+)
 from .image_columns import with_image_column, with_inline_images
 from .images import holds_pixels
 from .labels import READINGS, LabelSurvey
@@ -27,6 +39,7 @@ type Source = str | os.PathLike[str] | Iterable[object]  # a path, a Hub data se
 # With a small `limit` the survey still looks this far, so that a trial run reads labels as the full run will.
 _MIN_SURVEY_ROWS = 2_000
 _SAMPLED_ROWS = 200
+_FIELDS_OR_QUESTION = "Give fields, or one question with its choices or its type, but not both."
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,14 @@ class _Reading:
     limit: int | None
     question: str
     choices: list[str] | None
+    answer_type: str | None
+    locale: str | None
+    fields: Fields | None
+    keeps_documents: bool = False
+
+    @property
+    def has_one_question(self) -> bool:
+        return bool(self.question or self.choices or self.answer_type)
 
 
 class QuestionTable:
@@ -48,6 +69,7 @@ class QuestionTable:
         metadata: A Parquet file's schema metadata.
         question: The question of all rows, if one was given.
         choices: The options of all rows, if they were given, or are the names of class folders or of a `ClassLabel`.
+        fields: Those that were given.
     """
 
     def __init__(self, raw: RawTable, reading: _Reading, name: str) -> None:
@@ -55,7 +77,17 @@ class QuestionTable:
             faults = [fault for record in islice(raw.scan(()), 1) for fault in record.values()]
             raise ValueError(faults[0] if faults else "there are no rows")
         mapping = {**reading.mapping, "question": ""} if reading.question else reading.mapping
+        self._field_rows = None
+        if reading.fields:
+            label_columns = None
+            if not _asks_for_fields(raw, mapping, reading.fields):
+                label_columns = field_columns(reading.fields, raw.names)
+                mapping = document_mapping(reading.fields, mapping)
+            self._field_rows = FieldRows(reading.fields, label_columns, reading.keeps_documents)
         columns = resolve_columns(raw.names, mapping, list(raw.classes))
+        if self._field_rows and self._field_rows.columns:
+            labels = self._field_rows.columns.values()
+            columns = replace(columns, extra=[name for name in columns.extra if name not in labels])
         if _letters_are_members(raw, RowBuilder(columns, raw.folder, raw.text_only)):
             columns = resolve_columns(raw.names, {**mapping, "choices": ""}, list(raw.classes))
         columns, choices = settle_classes(raw, columns, reading.choices, is_open=mapping.get("choices") == "")
@@ -63,6 +95,8 @@ class QuestionTable:
         self._reading = reading
         self._name = name
         self._builder = RowBuilder(columns, raw.folder, raw.text_only, reading.question, choices)
+        self._builder.is_typed = bool(reading.fields or reading.answer_type)
+        self.fields: Fields | None = reading.fields
         self.columns: dict[str, str] = dict(columns.named)
         self.extra_columns: list[str] = list(columns.extra)
         self.metadata: dict[str, str] = raw.metadata
@@ -77,7 +111,7 @@ class QuestionTable:
     @property
     def has_question(self) -> bool:
         """Whether the source or the caller gave the rows a question."""
-        return bool(self.question) or "question" in self.columns
+        return bool(self.question or self.fields) or "question" in self.columns
 
     def with_defaults(
         self, question: str | None, choices: Sequence[str] | None, labelled: bool = True
@@ -98,6 +132,29 @@ class QuestionTable:
         with faults_named(self._name):
             return QuestionTable(self._raw, reading, self._name)
 
+    def with_fields(self, fields: Fields, keeps_documents: bool = False) -> QuestionTable:
+        """As if `read_questions` had been given them. With `keeps_documents`, a document stays one row."""
+        if self._reading.has_one_question:
+            raise ValueError(_FIELDS_OR_QUESTION)
+        with faults_named(self._name):
+            reading = replace(self._reading, fields=fields, keeps_documents=keeps_documents)
+            return QuestionTable(self._raw, reading, self._name)
+
+    def with_locale(self, locale: str | None) -> QuestionTable:
+        """The same rows, with this locale for the typed ones that have none."""
+        conventions_of(locale)
+        table = copy.copy(self)
+        table._reading = replace(self._reading, locale=self._reading.locale or locale)
+        return table
+
+    def suits(self, fields: Fields) -> bool:
+        """Whether its rows ask for these fields, or ask nothing of their own."""
+        if self._reading.has_one_question:
+            return False
+        with faults_named(self._name):
+            is_a_field = self.columns.get("question") in field_columns(fields, self._raw.names).values()
+            return not self.has_question or is_a_field or _asks_for_fields(self._raw, self._reading.mapping, fields)
+
     def _survey(self, limit: int | None) -> int:
         """Count the rows, and settle what has to be the same for all of them."""
         builder = self._builder
@@ -106,6 +163,8 @@ class QuestionTable:
         wanted = [name for ours, name in self.columns.items() if ours == "choices" or ours.startswith("answer")]
         for record in islice(self._raw.scan(wanted + builder.columns.options), limit):
             count += 1
+            stated_type = record.get(self.columns.get("answer_type", ""))
+            builder.has_own_types |= not is_blank(stated_type) and type_in(stated_type) is None
             with suppress(ValueError):  # The row itself reports it.
                 choices = builder.choices(record)
                 if choices:
@@ -153,15 +212,33 @@ class QuestionTable:
         return [name for name in names if name not in pictures]
 
     def __len__(self) -> int:
-        return self._length
+        return self._length * (self._field_rows.rows_a_record if self._field_rows else 1)
 
     def __iter__(self) -> Iterator[Row]:
         with faults_named(self._name):
             for number, record in enumerate(islice(self._raw.scan(self._raw.names), self._length)):
-                yield self._builder.build(record, number)
+                row = self._builder.build(record, number)
+                yield from map(self._typed, self._field_rows.of(row, record) if self._field_rows else [row])
+
+    def _typed(self, row: Row) -> Row:
+        if self._reading.answer_type:
+            row["answer_type"] = self._reading.answer_type
+        if self._reading.locale and not row.get("locale") and (self.fields or type_in(row.get("answer_type"))):
+            row["locale"] = self._reading.locale
+        check_typed_label(row)
+        return row
 
     def __repr__(self) -> str:
-        return f"QuestionTable({self._name}, {self._length} rows)"
+        return f"QuestionTable({self._name}, {len(self)} rows)"
+
+
+def _asks_for_fields(raw: RawTable, mapping: Mapping[str, str], fields: Fields) -> bool:
+    """Whether a row is one field's question, and not a document."""
+    named = resolve_columns(raw.names, mapping, list(raw.classes)).named
+    names = [named[ours] for ours in ("field", "category", "question") if ours in named]
+    names = [name for name in names if name not in field_columns(fields, raw.names).values()]
+    records = islice(raw.scan(names), _SAMPLED_ROWS) if names else ()
+    return any(field_asked(fields, [record.get(name) for name in names]) for record in records)
 
 
 def _letters_are_members(raw: RawTable, builder: RowBuilder) -> bool:
@@ -192,6 +269,9 @@ def read_questions(
     question: str | None = None,
     choices: Sequence[str] | None = None,
     image_root: str | os.PathLike[str] | None = None,
+    answer_type: str | None = None,
+    fields: FieldsArgument | None = None,
+    locale: str | None = None,
 ) -> QuestionTable:
     """Read questions or records.
 
@@ -204,6 +284,10 @@ def read_questions(
         question: The question of every row. Without it, a source that has none gives rows whose question is "".
         choices: The options of every row, in place of any that the source has or implies.
         image_root: Where relative image paths start; by default beside the file.
+        answer_type: The type of every row's answer.
+        fields: As the pipeline takes them, or a YAML or JSON file. Each document then gives a row a field, labelled
+            from the column of the field's name. Rows that each name a field as their `category` ask that field.
+        locale: How the typed rows without a `locale` of their own write dates and numbers.
 
     Returns:
         A table that has a length, and yields one `Row` for each question whenever it is iterated.
@@ -220,6 +304,11 @@ def read_questions(
         raise ValueError(f"limit must be 0 or more, not {limit}")
     name = os.fspath(source) if isinstance(source, (str, os.PathLike)) else "the data"
     mapping = dict(columns or {})
+    conventions_of(locale)
+    answer_type = answer_type and checked_type(answer_type)
+    asked = None if fields is None else read_fields(fields)
+    if asked and (question or choices or answer_type):
+        raise ValueError(_FIELDS_OR_QUESTION)
     options = None if choices is None else checked_choices(choices)
     root = None if image_root is None else Path(image_root).expanduser().absolute()
     if root and not root.is_dir():
@@ -228,7 +317,7 @@ def read_questions(
         raw = open_source(source, mapping.values(), has_classes=mapping.get("answer") != "")
         mapping = with_image_column(raw, mapping)
         raw = flatten_layout(with_inline_images(messages_as_conversations(raw), mapping))
-        reading = _Reading(mapping, limit, (question or "").strip(), options)
+        reading = _Reading(mapping, limit, (question or "").strip(), options, answer_type, locale, asked)
         return QuestionTable(replace(raw, folder=root or raw.folder), reading, name)
 
 

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 
+from ..processing.answer_values import type_in
 from ..processing.questions import Row
 from .cells import is_blank
 from .columns import OPTIONAL_KEYS, ROW_KEYS
 from .image_marks import digests_of, pixel_digests
 
-_NOT_OUTPUTS = ROW_KEYS.difference(OPTIONAL_KEYS)  # stored keys count those two among the outputs
+_NOT_OUTPUTS = ROW_KEYS.difference(OPTIONAL_KEYS)  # stored keys count those among the outputs
 
 
 def _hash(row: Row, *rest: object) -> str:
@@ -21,7 +22,9 @@ def _hash(row: Row, *rest: object) -> str:
 
 def row_fingerprint(row: Row, columns: Sequence[str] = ()) -> str:
     """Of all that a member sees, and of `columns`; not of the id or the label."""
-    return _hash(row, digests_of(row), *(row.get(name) for name in columns))
+    stated = {"system": row.get("system"), "answer_type": type_in(row.get("answer_type"))}
+    instructions = [item for item in stated.items() if item[1]]
+    return _hash(row, digests_of(row), *(row.get(name) for name in columns), *instructions)
 
 
 def content_key(row: Row) -> int:

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..processing.answer_values import ANSWER_TYPES, type_in
 from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, Row, cells, right_option
-from .cells import COMMA, Cell, as_list, as_number, as_numbers, as_text, is_blank
+from .cells import COMMA, Cell, as_list, as_number, as_numbers, as_text, is_blank, value_text
 from .columns import OPTIONAL_KEYS, Columns
 from .images import check_image_count, images_in
 from .labels import INDEX, LETTER, POSITION, READINGS, TEXT, by_text, whole_number
 from .raw_table import FAULT, Record
 
+EMPTY_QUESTION = "the question is empty"
 # Test splits hide their labels behind these.
 _HIDDEN_LABELS = ("", "?", "-1", "hidden")
 # Where a label is looked for, in order, with the reading that the column's name states.
@@ -40,6 +42,8 @@ class RowBuilder:
     options: list[str] | None = None
     reading: str = LETTER
     prose: set[str] = field(default_factory=set)
+    is_typed: bool = False  # by the caller
+    has_own_types: bool = False  # as VQAv2 has, whose "number" is then not ours
 
     def build(self, record: Record, number: int) -> Row:
         given_id = self._cell(record, "id")
@@ -106,14 +110,19 @@ class RowBuilder:
 
     def _add_text(self, record: Record, row: Row) -> None:
         for ours in ("group_id", "image_id", "question", "hint", "category", *OPTIONAL_KEYS):
+            cell = self._cell(record, ours)
+            if ours in ("locale", "field") and not isinstance(cell, str):  # a column that only shares the name
+                continue
             try:
-                text = as_text(self._cell(record, ours))
+                text = as_text(cell)
             except ValueError as error:
                 raise ValueError(f"{ours}: {error}") from None
             if text:
                 cells(row)[ours] = text
+        if self.has_own_types and str(row.get("answer_type")).lower() in ANSWER_TYPES:
+            row["answer_type"] = None
         if not row["question"] and "question" in self.columns.named:
-            raise ValueError("the question is empty")
+            raise ValueError(EMPTY_QUESTION)
 
     def choices(self, record: Record) -> list[str]:
         """Those that the row's label refers to: its own, or else those of all rows."""
@@ -180,7 +189,8 @@ class RowBuilder:
         for ours in ("answer_text", "answer"):
             if not items:
                 items = _alternatives(self._cell(record, ours))
-        answers = [as_text(item.get("answer") if isinstance(item, Mapping) else item) for item in items]
+        label_text = value_text if self.is_typed or type_in(row.get("answer_type")) else as_text
+        answers = [label_text(item.get("answer") if isinstance(item, Mapping) else item) for item in items]
         kept = [position for position, answer in enumerate(answers) if answer not in ("", "?")]
         if not kept:
             return

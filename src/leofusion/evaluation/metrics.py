@@ -15,6 +15,7 @@ from statistics import fmean
 from rapidfuzz.distance import Levenshtein
 
 from ..processing.answer_text import final_answer, final_number, normalize_answer, parse_choice, parse_number, yes_or_no
+from ..processing.answer_values import ABSENT, canonical_text, type_in
 from ..processing.questions import Row, right_option
 from .wordy_answers import mmmu_match
 
@@ -174,12 +175,31 @@ def document_accuracy(answer: str, row: Row) -> float:
     return exact_match(answer, row) if has_digits else anls(answer, row)
 
 
+def value_match(answer: str, row: Row) -> float:
+    """Whether it is the same value as a reference, under the row's `answer_type`; without one, the same words."""
+    answer_type = type_in(row.get("answer_type")) or "text"
+    given, *wanted = (canonical_text(text, answer_type, row.get("locale")) for text in (answer, *references_of(row)))
+    return float(_normal(given) in map(_normal, wanted) if answer_type == "text" else given in wanted)
+
+
+def _is_scored_as_a_value(answer: str, row: Row) -> bool:
+    """A number or a date is right or wrong under every metric, and so is an absent text."""
+    answer_type = type_in(row.get("answer_type"))
+    if answer_type is None or row.get("choices"):
+        return False
+    return answer_type != "text" or any(
+        canonical_text(text, "text") == ABSENT for text in (answer, *references_of(row))
+    )
+
+
 def _on_the_final_answer(metric: Metric) -> Metric:
     """Thoughts are not scored. Where the reference is yes or no, neither is what follows that word."""
 
     @wraps(metric)
     def scored(reply: str, row: Row) -> float:
         answer, polarity = _read(reply)
+        if _is_scored_as_a_value(answer, row):
+            return value_match(answer, row)
         if polarity and not row.get("choices") and any(map(_is_yes_or_no, references_of(row))):
             return metric(polarity, row)
         return metric(answer, row)
@@ -210,6 +230,7 @@ METRICS: dict[str, Metric] = {
         chart_accuracy,
         anls,
         document_accuracy,
+        value_match,
     )
 }
 """The metrics by name. Each takes a reply's text and its row, and returns a score from 0 to 1.
@@ -222,6 +243,8 @@ Example:
 
 def _benchmark_metric(row: Row) -> str | None:
     """The metric of a benchmark that the row's own fields give away."""
+    if type_in(row.get("answer_type")):
+        return "value_match"
     if row.get("answer_scores") or len(row["answers"]) >= 5:
         return "soft_accuracy"
     if "topic_difficulty" in row or row.get("question_type") == "short-answer":  # MMMU, and its answer key

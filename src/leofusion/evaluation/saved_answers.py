@@ -2,11 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
-from ..data.cells import as_text
+from ..data.cells import as_text, value_text
 from ..data.columns import ALIASES, find_column, first_column, preview
+from ..data.field_tables import field_columns, field_id
 from ..data.labels import whole_number
 from ..data.questions import Source, faults_named
 from ..data.raw_table import FAULT, RawTable
@@ -17,8 +18,11 @@ from .scoring import Answer, are_tied
 ANSWER_COLUMNS = ("prediction", "response", "answer", "text")
 
 
-def read_answers(source: Source, ids: Iterable[object]) -> dict[str, Answer]:
-    """By id as text, from a table with an id and an answer in each row, or from one JSON object of answers by id."""
+def read_answers(source: Source, ids: Iterable[object], fields: Sequence[str] = ()) -> dict[str, Answer]:
+    """By id as text, from a table with an id and an answer in each row, or from one JSON object of answers by id.
+
+    With `fields`, a row may also be a document, as `predict` writes it.
+    """
     wanted = Counter(map(as_text, ids))
     repeated = [key for key, count in wanted.items() if count > 1]
     if repeated:
@@ -27,7 +31,8 @@ def read_answers(source: Source, ids: Iterable[object]) -> dict[str, Answer]:
     answers: dict[str, Answer] = {}
     with faults_named(name):
         raw = open_source([source] if isinstance(source, Mapping) else source, ANSWER_COLUMNS)
-        for key, answer in _entries(raw):
+        has_documents = fields and ("fields" in raw.names or field_columns(fields, raw.names))
+        for key, answer in _field_entries(raw, fields) if has_documents else _entries(raw):
             if key in answers:
                 raise ValueError(f"id {key} is answered twice")
             if key in wanted:
@@ -35,6 +40,26 @@ def read_answers(source: Source, ids: Iterable[object]) -> dict[str, Answer]:
         if not answers:
             raise ValueError(f"none of the data's ids, such as {next(iter(wanted))}, is answered")
     return answers
+
+
+def _field_entries(raw: RawTable, fields: Sequence[str]) -> Iterator[tuple[str, Answer]]:
+    """A field's own words count before its value, which is empty for a date that could be either of two."""
+    id_column = first_column(("id", *ALIASES["id"]), raw.names)
+    if not id_column:
+        raise ValueError(f"answers need an `id`; found {preview(raw.names)}")
+    columns = field_columns(fields, raw.names)
+    for record in raw.scan(raw.names):
+        if FAULT in record:
+            raise ValueError(record[FAULT])
+        if record.get("error"):
+            continue
+        results = record.get("fields")
+        if isinstance(results, Mapping):
+            said = {name: own.get("answer") if isinstance(own, Mapping) else own for name, own in results.items()}
+        else:
+            said = {name: record.get(f"{name}_answer") or record.get(column) for name, column in columns.items()}
+        for name, cell in said.items():
+            yield field_id(as_text(record.get(id_column)), name), Answer(value_text(cell))
 
 
 def _entries(raw: RawTable) -> Iterator[tuple[str, Answer]]:

@@ -9,10 +9,11 @@ from transformers.utils import find_adapter_config_file
 
 from ..configuration.configuration_v3fusion import Json, V3FusionConfig
 from ..data import QuestionTable
+from ..data.field_tables import FieldsArgument, read_fields
 from ..modeling.modeling_v3fusion import V3FusionModel
 from ..pipelines.member_binding import Members, MemberSource
 from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
-from ..pipelines.results import Result
+from ..pipelines.results import FieldsResult, Result
 from ..processing.pictures import ImageSource
 from ..registration_v3fusion import DEFAULT_ENSEMBLE
 
@@ -27,8 +28,11 @@ def ask(
     hint: str = "",
     *,
     members: Members | None = None,
+    answer_type: str | None = None,
+    fields: FieldsArgument | None = None,
+    locale: str | None = None,
     **settings: Unpack[PipelineSettings],
-) -> Result:
+) -> Result | FieldsResult:
     """Answer one question.
 
     Args:
@@ -38,6 +42,9 @@ def ask(
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
         hint: Context for the question.
         members: In place of `model`, an unfitted team.
+        answer_type: The type of the answer, which then has a `value`.
+        fields: In place of a question, several typed ones; or a YAML or JSON file of them.
+        locale: How the picture writes dates and numbers, such as "en_US".
         settings: Those of `V3FusionPipeline`.
 
     Returns:
@@ -47,10 +54,24 @@ def ask(
         >>> ask("examples/chart.png", "Which year is highest?", ["2020", "2021"])["answer"]
         '2021'
     """
+    asked = None if fields is None else read_fields(fields)
     vqa = load_pipeline(model, members, **settings)
-    if not (question or vqa.model.config.question):
+    if not (question or asked or vqa.fields or vqa.model.config.question):
         raise ValueError("The question is missing, and the model was not fitted on a single one.")
-    return vqa(image=image, question=question, choices=choices, hint=hint)
+    locale = locale or vqa.defaults.get("locale")
+    return vqa(image, question, choices, hint=hint, answer_type=answer_type, fields=asked, locale=locale)
+
+
+def as_fitted(table: QuestionTable, vqa: V3FusionPipeline, labelled: bool) -> QuestionTable:
+    """With the fields, the question and the locale that the pipeline knows, where the table lacks its own.
+
+    Rows that need no labels stay whole documents.
+    """
+    fields = table.fields or (vqa.fields if vqa.fields and table.suits(vqa.fields) else None)
+    if fields:
+        table = table.with_fields(fields, keeps_documents=not labelled)
+    table = table.with_defaults(vqa.model.config.question, vqa.model.config.choices, labelled)
+    return table.with_locale(vqa.defaults.get("locale") or vqa.model.config.locale)
 
 
 def check_question(table: QuestionTable, vqa: V3FusionPipeline) -> None:

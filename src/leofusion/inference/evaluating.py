@@ -13,6 +13,7 @@ from ..configuration.configuration_v3fusion import Kind, V3FusionConfig
 from ..data import QuestionTable, Source, read_questions
 from ..data.cells import as_text
 from ..data.corrections import with_labels
+from ..data.field_tables import FieldsArgument
 from ..evaluation.classes import Classes
 from ..evaluation.comparison import RivalScores, compare, verification
 from ..evaluation.figures import Evaluation, FurtherFigures, KindFigures
@@ -23,7 +24,7 @@ from ..pipelines.member_binding import Members
 from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
 from ..records.member_columns import find_members
 from ..records.runs import Run
-from .asking import ModelSource, check_question, load_pipeline
+from .asking import ModelSource, as_fitted, check_question, load_pipeline
 from .model_answers import ModelAnswer, answer_rows
 from .replaying import replaying
 from .scored_rows import select_rows
@@ -46,13 +47,17 @@ def evaluate(
     question: str | None = None,
     choices: Sequence[str] | None = None,
     image_root: str | os.PathLike[str] | None = None,
+    answer_type: str | None = None,
+    fields: FieldsArgument | None = None,
+    locale: str | None = None,
     **settings: Unpack[PipelineSettings],
 ) -> Evaluation:
     """Score a model, or saved answers, on labelled questions.
 
     Args:
         model: An ensemble, a LEO, any Hub VLM or a member's column in `data`; by default the packaged ensemble.
-        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
+        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices`, `image_root`,
+            `answer_type`, `fields` and `locale`.
         members: In place of `model`, an unfitted team.
         answers: In place of `model`: what `predict` wrote, any table of ids and answers, or answers by id.
         labels: A file of labels or corrections, joined by `id`. They win over the data's.
@@ -71,11 +76,19 @@ def evaluate(
     if (model is not None or members is not None) and answers is not None:
         raise ValueError("Give a model or saved answers, not both.")
     table = read_questions(
-        data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root
+        data,
+        columns=columns,
+        limit=limit,
+        question=question,
+        choices=choices,
+        image_root=image_root,
+        answer_type=answer_type,
+        fields=fields,
+        locale=locale,
     )
     vqa = _load(model, members, table, settings) if answers is None else None
     if vqa:
-        table = table.with_defaults(vqa.model.config.question, vqa.model.config.choices)
+        table = as_fitted(table, vqa, labelled=True)
     if labels is not None:
         (table,) = with_labels([table], labels)
     if vqa:
@@ -84,7 +97,7 @@ def evaluate(
     rows_by_kind, left_out = select_rows(table, vqa.model if vqa else None, run)
     scorers = {kind: Scorer.for_rows(kind, rows, metric, judge) for kind, rows in rows_by_kind.items()}
     ids = [label["id"] for rows in rows_by_kind.values() for label in rows.labels.values()]
-    saved = read_answers(answers, ids) if ids and answers is not None else {}
+    saved = read_answers(answers, ids, list(table.fields or ())) if ids and answers is not None else {}
 
     parts = []
     by_kind: dict[Kind, KindFigures] = {}

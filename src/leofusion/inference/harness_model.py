@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from string import ascii_uppercase as LETTERS
-from typing import NoReturn, Unpack
+from typing import NoReturn, Unpack, cast
 
 from accelerate import Accelerator
 from lmms_eval.api.instance import Instance
@@ -71,7 +71,7 @@ class HarnessModel(lmms):
     def _responses(self, requests: Sequence[Instance]) -> Iterator[str | ValueError]:
         if not self.verbatim:
             for result in self.vqa.answer_rows(map(self._row, requests)):
-                yield result if isinstance(result, ValueError) else _response(result)
+                yield result if isinstance(result, ValueError) else _response(cast("Result", result))
             return
         for length, alike in groupby(requests, lambda request: request.args[1].get("max_new_tokens")):
             questions = (self.vqa.preprocess(self._row(request)) for request in alike)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..configuration.configuration_v3fusion import Kind
 from ..data import read_questions
 from ..evaluation.scoring import Answer
 from ..pipelines.pipeline_v3fusion import NOBODY_ANSWERS, V3FusionPipeline, windows
+from ..pipelines.results import Result
 from ..processing.member_outputs import recorded_output
 from ..processing.questions import Question, Row, each_or_error
 from ..records.baselines import rival_scores
@@ -115,7 +117,7 @@ def _replay(
             seconds=seconds,
             costs={name: own[row].cost or 0.0 for name, own in zip(priced, outputs, strict=False)},
         )
-        for row, result in enumerate(_raising(vqa.answer_rows(records.rows)))
+        for row, result in enumerate(cast("list[Result]", _raising(vqa.answer_rows(records.rows))))
     ]
 
 

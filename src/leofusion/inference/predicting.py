@@ -12,21 +12,24 @@ from safetensors.torch import save
 
 from ..configuration.configuration_v3fusion import KINDS, Json
 from ..data import QuestionTable, Source, read_questions
+from ..data.field_tables import FieldsArgument
 from ..data.row_fingerprints import row_fingerprint
 from ..modeling.modeling_v3fusion import format_1_key
 from ..pipelines.member_binding import Members
 from ..pipelines.member_fingerprints import weights_digest
-from ..pipelines.pipeline_v3fusion import PipelineSettings, V3FusionPipeline
-from ..pipelines.results import Result
-from ..processing.questions import RowError
+from ..pipelines.pipeline_v3fusion import PipelineSettings, RowResult, V3FusionPipeline
+from ..pipelines.results import FieldsResult, Result
+from ..processing.answer_values import type_in
 from ..records.journal import Journal, go_on_as_begun
 from ..records.member_journals import what_runs
 from ..records.record_files import recorded_members
 from ..records.runs import Rows, Run, progress, replacing, rows_to_ask, shrinking, writing
 from .answer_columns import AnsweredRow
 from .answer_files import check_format, count_answers, is_json_lines, write_answers
-from .asking import ModelSource, check_question, load_pipeline
+from .asking import ModelSource, as_fitted, check_question, load_pipeline
 from .replaying import replaying
+
+type Finished = Result | FieldsResult
 
 REMEDY = "Use another --out, or pass --overwrite."
 
@@ -42,6 +45,9 @@ def predict(
     question: str | None = None,
     choices: Sequence[str] | None = None,
     image_root: str | os.PathLike[str] | None = None,
+    answer_type: str | None = None,
+    fields: FieldsArgument | None = None,
+    locale: str | None = None,
     overwrite: bool = False,
     **settings: Unpack[PipelineSettings],
 ) -> Run:
@@ -52,7 +58,8 @@ def predict(
 
     Args:
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
-        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
+        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices`, `image_root`,
+            `answer_type`, `fields` and `locale`.
         out: A .csv, .tsv, .xlsx or .parquet file. Any other name gives JSON Lines.
         members: In place of `model`, an unfitted team.
         overwrite: Start afresh, replacing `out`.
@@ -66,14 +73,22 @@ def predict(
         {}
     """
     table = read_questions(
-        data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root
+        data,
+        columns=columns,
+        limit=limit,
+        question=question,
+        choices=choices,
+        image_root=image_root,
+        answer_type=answer_type,
+        fields=fields,
+        locale=locale,
     )
     path = Path(out).expanduser()
     journal_path = Path(f"{path}.journal")
     _check_out(path, data, is_ours=overwrite or journal_path.exists())
     check_format(path, len(table))
     vqa = load_pipeline(model, members, **settings)
-    table = table.with_defaults(vqa.model.config.question, vqa.model.config.choices, labelled=False)
+    table = as_fitted(table, vqa, labelled=False)
     check_question(table, vqa)
     if not overwrite and not vqa.model.config.tasks:
         for slot in vqa.slots.values():
@@ -85,7 +100,9 @@ def predict(
     has_choices = False
     for row in table:
         ids.append(row["id"])
-        fingerprints.append(row_fingerprint(row, replayed))
+        is_typed = table.fields or type_in(row.get("answer_type"))
+        reading = [key for key in ("fields", "locale") if is_typed and row.get(key)]
+        fingerprints.append(row_fingerprint(row, replayed + reading))
         has_choices |= bool(row["choices"])
     vqa.check_settings(vqa.defaults, has_choices)
 
@@ -93,7 +110,7 @@ def predict(
     path.parent.mkdir(parents=True, exist_ok=True)
     with (
         replaying(vqa, table),
-        closing(Journal[Result](journal_path, _identity(vqa), fingerprints, REMEDY, afresh=overwrite)) as journal,
+        closing(Journal[Finished](journal_path, _identity(vqa), fingerprints, REMEDY, afresh=overwrite)) as journal,
     ):
         found = _digest(path)
         may_replace = overwrite or (found == journal.settings.get("replaces") and not journal.outputs)
@@ -139,7 +156,7 @@ def _check_out(path: Path, data: Source, is_ours: bool) -> None:
 
 
 def _answer(
-    vqa: V3FusionPipeline, table: Rows, ids: Sequence[str | int], journal: Journal[Result], run: Run
+    vqa: V3FusionPipeline, table: Rows, ids: Sequence[str | int], journal: Journal[Finished], run: Run
 ) -> dict[int, Mapping[str, object]]:
     """Ask the rows that the journal lacks. Returns, by number, what to write for those that it still lacks."""
     wanted = dict.fromkeys(number for number in range(len(table)) if number not in journal)
@@ -176,7 +193,7 @@ def _digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _matches_entries(path: Path, journal: Journal[Result]) -> bool:
+def _matches_entries(path: Path, journal: Journal[Finished]) -> bool:
     """A journal of format 1 noted no digest, so its entries have to show that each whole line is as it was written."""
     with path.open("rb") as file:
         for number, line in enumerate(line for line in file if line.endswith(b"\n")):
@@ -194,8 +211,8 @@ def _edited(path: Path) -> FileExistsError:
 
 
 def _journaled(
-    windows: Iterator[list[Result | RowError]], numbers: Iterator[int], journal: Journal[Result]
-) -> Iterator[Result | RowError]:
+    windows: Iterator[list[RowResult]], numbers: Iterator[int], journal: Journal[Finished]
+) -> Iterator[RowResult]:
     for window in windows:
         # A row that a member failed on is asked again by the next run.
         results = zip(window, numbers, strict=False)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from ..data import Source, read_questions
 from ..data.columns import KNOWN_NAMES, fold
+from ..data.field_tables import FieldsArgument
 from ..pipelines.member_binding import Members, check_prices, make_slots
 from ..pipelines.member_slots import MemberSlot
 from ..pipelines.members import Runtime
@@ -30,6 +31,11 @@ def record(
     question: str | None = None,
     choices: Sequence[str] | None = None,
     image_root: str | Path | None = None,
+    answer_type: str | None = None,
+    fields: FieldsArgument | None = None,
+    locale: str | None = None,
+    system: str | None = None,
+    prompt: str | None = None,
     scoring: str = "auto",
     max_tiles: int | None = None,
     ratings: bool = True,
@@ -46,7 +52,9 @@ def record(
 
     Args:
         members: As for `V3FusionPipeline`: Hub ids, folders, dicts of settings or `Member` objects.
-        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices` and `image_root`.
+        data: Anything that `read_questions` reads, with its `columns`, `limit`, `question`, `choices`, `image_root`,
+            `answer_type`, `fields` and `locale`.
+        system, prompt: For the members that have none of their own.
         scoring: "letters" for one forward pass a question, "options" to score each option's whole text, or
             "auto" for letters where the options are few.
         max_tiles: Most tiles an image; by default the member's own limit.
@@ -61,13 +69,21 @@ def record(
         200
     """
     table = read_questions(
-        data, columns=columns, limit=limit, question=question, choices=choices, image_root=image_root
+        data,
+        columns=columns,
+        limit=limit,
+        question=question,
+        choices=choices,
+        image_root=image_root,
+        answer_type=answer_type,
+        fields=fields,
+        locale=locale,
     )
     folder = Path(out).expanduser()
     processes = Processes()
     ledger = Ledger(None if max_spend is None else max_spend / processes.count)
     runtime = Runtime(device or processes.device, dtype, batch_size, trust_remote_members, ledger=ledger)
-    slots = make_slots(members, runtime, scoring=scoring, choice_tiles=max_tiles, open_tiles=max_tiles)
+    slots = make_slots(members, runtime, system, prompt, scoring=scoring, choice_tiles=max_tiles, open_tiles=max_tiles)
     check_prices(slots.values(), ledger)
     keep_begun_defaults(slots, folder)
     note_score_forms(slots, table)

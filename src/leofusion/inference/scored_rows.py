@@ -7,6 +7,7 @@ from typing import cast
 
 from ..configuration.configuration_v3fusion import KINDS, Kind
 from ..data import QuestionTable
+from ..data.columns import OPTIONAL_KEYS
 from ..data.image_marks import image_marks
 from ..data.row_fingerprints import is_fitted
 from ..modeling.modeling_v3fusion import V3FusionModel
@@ -27,6 +28,7 @@ KEPT = (
     "category",
     "group_id",
     "image_id",
+    *OPTIONAL_KEYS,
 )
 
 
@@ -72,7 +74,7 @@ def select_rows(
             if is_fitted(row, fitted):
                 left_out["fitted on"] += 1
             else:
-                labels[number] = cast("Row", {key: cells(row)[key] for key in (*KEPT, *marks)})
+                labels[number] = cast("Row", {key: cells(row)[key] for key in (*KEPT, *marks) if key in row})
     copies = copies_of_fitted(model, list(labels.values())) if model else set()
     selections = {kind: ScoredRows(table) for kind in KINDS}
     for position, (number, label) in enumerate(labels.items()):

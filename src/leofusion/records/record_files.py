@@ -13,8 +13,10 @@ import pyarrow.parquet as pq
 
 from ..configuration.configuration_v3fusion import MemberConfig, member_from_format_1
 from ..data import QuestionTable
+from ..data.columns import OPTIONAL_KEYS
 from ..data.image_marks import PIXELS_COLUMN, SKETCHES_COLUMN, image_marks
-from ..processing.questions import cells
+from ..processing.answer_values import type_in
+from ..processing.questions import Row, cells
 from .member_journals import MemberEntry, MemberJournal, answer_prefix_of
 from .runs import Rows, Run, replacing, writing
 
@@ -95,24 +97,26 @@ def write_records(path: Path, table: Rows, journals: Mapping[str, MemberJournal]
     is_live = not journals.keys() <= set(table.extra_columns)  # a member has then fetched any URL already
     ids_are_numbers = True
     has_questions = False
+    stated: set[str] = set()
     for number, row in enumerate(table):
         if row["problem"]:
             run.fail(number, row["id"], row["problem"])
         ids_are_numbers &= type(row["id"]) is int and abs(row["id"]) < 2**63
         has_questions |= bool(row["question"])
+        stated.update(_optional_cells(row))
 
     def records() -> Iterator[dict[str, object]]:
         for number, row in enumerate(table):
             if row["problem"]:
                 continue
-            record = {name: cells(row).get(name) for name in QUESTION_COLUMNS}
+            record = {name: cells(row).get(name) for name in QUESTION_COLUMNS} | _optional_cells(row)
             record["id"] = row["id"] if ids_are_numbers else str(row["id"])
             record |= image_marks(row, download=is_live)
             for member in members:
                 record |= member.cells(number)
             yield record
 
-    schema = _schema(members, ids_are_numbers, has_questions)
+    schema = _schema(members, ids_are_numbers, has_questions, stated)
     with (
         replacing(path) as partial,
         writing(path),
@@ -123,8 +127,15 @@ def write_records(path: Path, table: Rows, journals: Mapping[str, MemberJournal]
             writer.write_table(pa.Table.from_pylist(list(group), schema))
 
 
-def _schema(members: list[RecordedMember], ids_are_numbers: bool, has_questions: bool) -> pa.Schema:
+def _optional_cells(row: Row) -> dict[str, object]:
+    """Only those that say something to us."""
+    keys = OPTIONAL_KEYS if type_in(row.get("answer_type")) else ("system",)
+    return {key: row.get(key) for key in keys if row.get(key)}
+
+
+def _schema(members: list[RecordedMember], ids_are_numbers: bool, has_questions: bool, stated: set[str]) -> pa.Schema:
     types = {"id": pa.int64() if ids_are_numbers else pa.string(), **QUESTION_COLUMNS}
+    types |= {key: pa.string() for key in OPTIONAL_KEYS if key in stated}
     if not has_questions:  # where there is such a column, the reader takes an empty cell of it for a fault
         del types["question"]
     for member in members:

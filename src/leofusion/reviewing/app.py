@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from PIL import Image
 from pydantic import BaseModel, Field
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -13,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from ..processing.pictures import ImageSource, open_picture
-from ..serving.app import _parsed, _refused
+from ..processing.pictures import ImageSource, open_pages
+from ..serving.app import parsed_body, refusal_response
 from ..serving.refusals import Refusal
 from .session import Session
 from .views import view_of
@@ -53,7 +54,7 @@ def build_app(session: Session) -> Starlette:
         Route("/page.js", partial(_page, "page.js")),
         Route("/page.css", partial(_page, "page.css")),
     ]
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys((Refusal, HTTPException), _refused))
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys((Refusal, HTTPException), refusal_response))
 
 
 class Api:
@@ -65,16 +66,16 @@ class Api:
         return JSONResponse(view_of(self.session), headers=HEADERS)
 
     async def label(self, request: Request) -> Response:
-        asked = await _parsed(request, LabelRequest)
+        asked = await parsed_body(request, LabelRequest)
         self._check_turn(asked)
         return self._after(partial(self.session.label, asked.answer, asked.is_new))
 
     async def skip(self, request: Request) -> Response:
-        self._check_turn(await _parsed(request, RowRequest))
+        self._check_turn(await parsed_body(request, RowRequest))
         return self._after(partial(self.session.label, None))
 
     async def undo(self, request: Request) -> Response:
-        asked = await _parsed(request, RowRequest)
+        asked = await parsed_body(request, RowRequest)
         if not self.session.last or self.session.last.id != asked.id:
             raise Refusal(409, MOVED_ON)
         return self._after(self.session.undo)
@@ -104,11 +105,22 @@ class Api:
 
 def _as_jpeg(source: ImageSource) -> bytes:
     """Decoded as members see it, so a browser shows any format, and a file that is no picture is never sent."""
-    picture = open_picture(source).copy()
-    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    picture = _stacked(open_pages(source))
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=92, subsampling=0, comment=b"")
     return content.getvalue()
+
+
+def _stacked(pages: list[Image.Image]) -> Image.Image:
+    """One below the other. The most pages that a file may have are still within a JPEG's height."""
+    for page in pages:
+        page.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    sheet = Image.new("RGB", (max(page.width for page in pages), sum(page.height for page in pages)), "white")
+    top = 0
+    for page in pages:
+        sheet.paste(page, (0, top))
+        top += page.height
+    return sheet
 
 
 async def _page(name: str, _: Request) -> Response:

@@ -11,7 +11,7 @@ except ModuleNotFoundError as error:
     raise ImportError(f"Reviewing needs {error.name}: pip install 'leofusion[serve]'") from error
 
 from ..serving.guard import Guard
-from ..serving.server import KEY_VARIABLE, _api_key, _bind
+from ..serving.server import KEY_VARIABLE, api_key, bound_socket
 from .session import Session
 
 MAX_REQUEST_BYTES = 2**17
@@ -22,8 +22,8 @@ def listen(host: str, port: int) -> socket.socket:
     """Before any other work, so that a port in use is found at once. A browser that comes early waits."""
     if not 0 <= port < 2**16:
         raise ValueError(f"The port must be below 65536, not {port}.")
-    key = _api_key()
-    listener = _bind(host, port)
+    key = api_key()
+    listener = bound_socket(host, port)
     if not key and not _is_local(listener):
         listener.close()
         raise ValueError(f"Anyone who can reach {host} could see the pictures and label them: set {KEY_VARIABLE}.")
@@ -32,7 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def page_server(session: Session, listener: socket.socket) -> uvicorn.Server:
-    key = _api_key()
+    key = api_key()
     local_names_only = _is_local(listener) and not key
     app = Guard(build_app(session), key, MAX_REQUEST_BYTES, MAX_QUEUE, local_names_only)
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=5))

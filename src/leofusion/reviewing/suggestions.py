@@ -65,11 +65,13 @@ class Suggestions:
     def _answer(self, ids: Sequence[str]) -> None:
         results = list(self._vqa.answer_rows(self._rows[row_id] for row_id in ids))
         for row_id, result in zip(ids, results, strict=True):
-            if isinstance(result, dict):
+            if isinstance(result, Exception):
+                self._errors[row_id] = str(result)
+            elif "fields" in result:
+                self._errors[row_id] = "The row has fields; a review is of one question."
+            else:
                 result["members"] = {}  # Most of a result's size, and not shown.
                 self.results[row_id] = result
-            else:
-                self._errors[row_id] = str(result)
         outages = [result for result in results if isinstance(result, Exception) and result.is_outage]
         if len(outages) == len(results):
             self._give_up(outages[0])

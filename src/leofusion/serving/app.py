@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
@@ -15,10 +16,12 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from ..pipelines.results import FieldsResult, Result
 from ..processing.questions import Row
 from .batching import Batcher, Job
 from .completions import Completion, piece_of
 from .image_sources import ImageSources
+from .json_replies import json_piece
 from .refusals import Refusal
 from .replies import Piece, write_replies
 from .schemas import AnswerRequest, ChatRequest
@@ -40,7 +43,7 @@ def build_app(service: Service, sources: ImageSources) -> Starlette:
         Route("/page.js", partial(_page, "page.js")),
         Route("/page.css", partial(_page, "page.css")),
     ]
-    handlers = dict.fromkeys((Refusal, HTTPException), _refused)
+    handlers = dict.fromkeys((Refusal, HTTPException), refusal_response)
     return Starlette(routes=routes, exception_handlers=handlers, lifespan=api.lifespan)
 
 
@@ -63,12 +66,13 @@ class Api:
         return JSONResponse({"status": "ok", "waiting": len(self.batcher)})
 
     async def answer(self, request: Request) -> Response:
-        asked = await _parsed(request, AnswerRequest)
+        asked = await parsed_body(request, AnswerRequest)
         return JSONResponse(await self._result(request, asked.row))
 
     async def chat(self, request: Request) -> Response:
-        asked = await _parsed(request, ChatRequest)
-        if self.write_replies:
+        asked = await parsed_body(request, ChatRequest)
+        schema = asked.reply_schema
+        if self.write_replies and schema is None:
             task = await _prepared(asked.reply_task, self.sources)
             completion = Completion(asked)
             events = _events(self.batcher, Job(self.write_replies, task), request)
@@ -77,14 +81,14 @@ class Api:
             result = await self._result(request, asked.row)
             completion = Completion(asked, result)
             events = None
-            first = piece_of(result)
+            first = json_piece(cast("FieldsResult", result), schema) if schema else piece_of(cast("Result", result))
         pieces = _pieces(first, events)
         if not asked.stream:
             return JSONResponse(completion.whole([piece async for piece in pieces]))
         closing = BackgroundTask(_close, events)
         return StreamingResponse(completion.stream(pieces), media_type="text/event-stream", background=closing)
 
-    async def _result(self, request: Request, row_of: Callable[[ImageSources], Row]) -> ExplainedResult:
+    async def _result(self, request: Request, row_of: Callable[[ImageSources], Row]) -> ExplainedResult | FieldsResult:
         row = await _prepared(row_of, self.sources)
         job = Job(self.service.answer, row)
         async with aclosing(_events(self.batcher, job, request)) as events:
@@ -100,14 +104,14 @@ async def _page(name: str, _: Request) -> Response:
     return FileResponse(PAGE / name, headers=PAGE_HEADERS)
 
 
-async def _refused(_: Request, error: Exception) -> Response:
+async def refusal_response(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         error = Refusal(error.status_code, error.detail)
     assert isinstance(error, Refusal)
     return error.response()
 
 
-async def _parsed[Body: BaseModel](request: Request, schema: type[Body]) -> Body:
+async def parsed_body[Body: BaseModel](request: Request, schema: type[Body]) -> Body:
     try:
         return schema.model_validate_json(await request.body())
     except ValidationError as error:

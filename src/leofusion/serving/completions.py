@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from string import ascii_uppercase as LETTERS
 
 from ..configuration.configuration_v3fusion import Json
-from ..pipelines.results import Result
+from ..pipelines.results import FieldsResult, Result
 from .refusals import Refusal
 from .replies import Piece
 from .schemas import ChatRequest
@@ -16,15 +16,16 @@ from .schemas import ChatRequest
 def piece_of(result: Result) -> Piece:
     """An ensemble's whole answer. Options came with letters, so the answer has one too."""
     text = result["answer"] or ""
-    if result["answer_index"] is not None:
-        text = f"{LETTERS[result['answer_index']]}. {text}"
+    index = result["answer_index"]
+    if index is not None and index < len(LETTERS):
+        text = f"{LETTERS[index]}. {text}"
     return Piece(text, "stop", prompt_tokens=0, completion_tokens=0)
 
 
 class Completion:
     """`result` is an ensemble's, which goes along under `leofusion`. An ensemble counts no tokens."""
 
-    def __init__(self, request: ChatRequest, result: Result | None = None) -> None:
+    def __init__(self, request: ChatRequest, result: Result | FieldsResult | None = None) -> None:
         self.counts_tokens = result is None
         self.streams_usage = request.stream_options is not None and request.stream_options.include_usage
         self.head: Json = {
@@ -36,7 +37,7 @@ class Completion:
             self.head["leofusion"] = result
 
     def whole(self, pieces: Sequence[Piece]) -> Json:
-        message = {"role": "assistant", "content": "".join(piece.text for piece in pieces)}
+        message = {"role": "assistant", **_said(pieces)}
         choice = self._choice(pieces) | {"message": message}
         return self.head | {"object": "chat.completion", "choices": [choice], "usage": self._usage(pieces[-1])}
 
@@ -46,7 +47,7 @@ class Completion:
         role = {"role": "assistant"}  # in the first chunk alone
         try:
             async for piece in pieces:
-                delta = role | {"content": piece.text}
+                delta = role | _said([piece])
                 choice = self._choice([piece]) | {"delta": delta}
                 yield _event(head | {"choices": [choice]})
                 role = {}
@@ -66,6 +67,11 @@ class Completion:
             return None
         counts = {"prompt_tokens": last.prompt_tokens, "completion_tokens": last.completion_tokens}
         return counts | {"total_tokens": sum(counts.values())}
+
+
+def _said(pieces: Sequence[Piece]) -> Json:
+    text = "".join(piece.text for piece in pieces)
+    return {"content": None, "refusal": text} if pieces[-1].is_refusal else {"content": text}
 
 
 def _event(value: Json) -> str:

@@ -10,7 +10,8 @@ from transformers import TopPLogitsWarper
 from ..pipelines.member_vlm import VlmMember
 from ..pipelines.prompt_encoder import ModelInputs, Prompt, Turns
 from ..pipelines.runner_generate import GenerateRunner
-from ..processing.pictures import open_pictures, pixel_digest
+from ..processing.pictures import open_documents, pixel_digest
+from ..processing.prompts import with_pages
 from ..processing.questions import RowError
 from .batching import Job
 
@@ -50,6 +51,7 @@ class Piece:
     prompt_tokens: int
     completion_tokens: int
     logprobs: list[TokenLogprob] = field(default_factory=list)
+    is_refusal: bool = False
 
 
 def write_replies(member: VlmMember, jobs: Sequence[ReplyJob]) -> None:
@@ -69,9 +71,17 @@ def write_replies(member: VlmMember, jobs: Sequence[ReplyJob]) -> None:
 
 
 def _prompt(member: VlmMember, task: ReplyTask) -> Prompt:
-    pictures = list(open_pictures(task.images))
+    documents = list(open_documents(task.images))
+    pictures = [page for document in documents for page in document.pages]
     keys = [pixel_digest(picture) for picture in pictures]
-    return member.prompts.encode_turns(task.turns, pictures, keys, member.config.open_tiles)
+    pages = [len(document.pages) for document in documents]
+    turns: Turns = [(role, with_pages(parts, pages)) for role, parts in task.turns]
+    (role, first), *later = turns
+    if role == "system" and all(isinstance(part, str) for part in first):
+        turns = member.prompts.with_system(later, "\n".join(map(str, first)))
+    else:
+        turns = member.prompts.with_system(turns, member.config.system)
+    return member.prompts.encode_turns(turns, pictures, keys, member.config.open_tiles)
 
 
 def _generate(runner: GenerateRunner, inputs: ModelInputs, replies: Sequence[Reply]) -> None:

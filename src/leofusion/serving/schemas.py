@@ -1,14 +1,17 @@
 """The requests that the server takes, and the tasks that they come to."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..pipelines.prompt_encoder import Turns
+from ..processing.answer_values import AnswerType, conventions_of
+from ..processing.fields import checked_fields
 from ..processing.printed_options import question_in
 from ..processing.prompts import LONG_ANSWER_TOKENS
 from ..processing.questions import MAX_CHARACTERS, MAX_CHOICES, MAX_IMAGES, Question, Row
 from .image_sources import ImageSources
+from .json_replies import schema_fields
 from .replies import ReplyTask
 
 MAX_PARTS = 1000
@@ -26,17 +29,27 @@ class AnswerRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
-    question: str
+    question: str | None = None
     image: str | None = None
     images: list[str] | None = Field(None, max_length=MAX_IMAGES)
     choices: list[str] | None = Field(None, max_length=MAX_CHOICES)
     hint: str | None = None
+    system: str | None = None
+    answer_type: AnswerType | None = None
+    fields: dict[str, Any] | None = None
+    locale: str | None = Field(None, max_length=40)
     model: str | None = None
 
     def row(self, sources: ImageSources) -> Row:
         if (self.image is None) == (self.images is None):
             raise ValueError("Give either `image` or `images`; `images: []` asks without one.")
-        row = Row(question=self.question, choices=self.choices, hint=self.hint or "")
+        if self.fields is not None and (self.question or self.choices or self.answer_type):
+            raise ValueError("Give `fields`, or a question with its `choices` or `answer_type`, but not both.")
+        conventions_of(self.locale)
+        row = Row(question=self.question or "", choices=self.choices, hint=self.hint or "", system=self.system)
+        row |= Row(answer_type=self.answer_type, locale=self.locale)
+        if self.fields is not None:
+            row["fields"] = checked_fields(self.fields)
         urls = [self.image] if self.image is not None else self.images
         return _with_images(row, urls or [], sources)
 
@@ -72,6 +85,19 @@ class StreamOptions(BaseModel):
     include_usage: bool = False
 
 
+class TextFormat(BaseModel):
+    type: Literal["text"]
+
+
+class NamedSchema(BaseModel):
+    definition: dict[str, Any] = Field(alias="schema")
+
+
+class SchemaFormat(BaseModel):
+    type: Literal["json_schema"]
+    json_schema: NamedSchema
+
+
 class ChatRequest(BaseModel):
     """OpenAI's chat completion. What would change the form of the reply is refused, and other keys are ignored."""
 
@@ -89,7 +115,11 @@ class ChatRequest(BaseModel):
     top_logprobs: int | None = Field(None, ge=0, le=20)
     n: Literal[1] | None = None
     tools: list[object] | None = Field(None, max_length=0)
-    response_format: dict[Literal["type"], Literal["text"]] | None = None
+    response_format: Annotated[TextFormat | SchemaFormat, Field(discriminator="type")] | None = None
+
+    @property
+    def reply_schema(self) -> dict[str, Any] | None:
+        return self.response_format.json_schema.definition if isinstance(self.response_format, SchemaFormat) else None
 
     def reply_task(self, sources: ImageSources) -> ReplyTask:
         """For a lone model."""
@@ -108,12 +138,19 @@ class ChatRequest(BaseModel):
         )
 
     def row(self, sources: ImageSources) -> Row:
-        """For an ensemble: the last message is the question, about all images, and the earlier ones are its hint."""
+        """For an ensemble: the last message is the question, about all images, and the earlier ones are its hint.
+
+        With a schema, its properties are the questions, and the last message is a part of their hint too.
+        """
         turns, urls = self._turns()
-        *earlier, last = ("\n".join(part for part in parts if isinstance(part, str)) for _, parts in turns)
-        row = question_in(last)
-        context = [f"{role}: {text}" for (role, _), text in zip(turns, earlier, strict=False) if text]
+        *earlier, (_, last) = ((role, "\n".join(p for p in parts if isinstance(p, str))) for role, parts in turns)
+        if self.reply_schema is None:
+            row = question_in(last)
+        else:
+            row = Row(fields=schema_fields(self.reply_schema), hint=last)
+        context = [f"{role}: {text}" for role, text in earlier if text and role != "system"]
         row["hint"] = "\n".join([*context, row["hint"]]).strip()
+        row["system"] = "\n".join(text for role, text in earlier if role == "system")
         return _with_images(row, urls, sources)
 
     def _turns(self) -> tuple[Turns, list[str]]:

@@ -26,6 +26,7 @@ class ServerSettings(PipelineSettings, total=False):
     """The keyword arguments of `serve`."""
 
     members: Members | None
+    locale: str | None
     host: str
     public: bool
     max_queue: int
@@ -43,6 +44,7 @@ def serve(model: ModelSource = None, port: int = 8000, **settings: Unpack[Server
         model: An ensemble, a LEO or any Hub VLM; by default the packaged ensemble.
         port: 0 picks a free one.
         members: In place of `model`, an unfitted team.
+        locale: How dates and numbers are written, for the typed questions that do not say.
         host: The address to listen on; by default this machine alone.
         public: Serve beyond this machine without a key.
         max_queue: The most requests under way; any further one gets a 429.
@@ -63,6 +65,7 @@ def prepare_server(
     port: int = 8000,
     *,
     members: Members | None = None,
+    locale: str | None = None,
     host: str = "127.0.0.1",
     public: bool = False,
     max_queue: int = 64,
@@ -74,16 +77,16 @@ def prepare_server(
     """From the arguments of `serve`, a server that is ready to run, and its socket: bound, but not listening yet."""
     if max_queue < 1 or not max_request_mb > 0 or not 0 <= port < 2**16:
         raise ValueError("max_queue and max_request_mb must be above 0, and the port below 65536.")
-    key = _api_key()
+    key = api_key()
     limit = int(max_request_mb * 2**20)
     sources = ImageSources(limit, allow_urls, allow_files)
-    listener = _bind(host, port)
+    listener = bound_socket(host, port)
     address, port = listener.getsockname()[:2]
     is_local = ip_address(address).is_loopback
     try:
         if not (is_local or key or public):
             raise ValueError(f"Anyone who can reach {host} could use it: set {KEY_VARIABLE}, or pass --public.")
-        service = Service(load_pipeline(model, members, **settings))
+        service = Service(load_pipeline(model, members, **settings), locale)
     except BaseException:
         listener.close()
         raise
@@ -94,7 +97,7 @@ def prepare_server(
     return uvicorn.Server(config), listener
 
 
-def _api_key() -> str | None:
+def api_key() -> str | None:
     if KEY_VARIABLE not in os.environ:
         return None
     key = os.environ[KEY_VARIABLE].strip()
@@ -103,7 +106,7 @@ def _api_key() -> str | None:
     return key
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def bound_socket(host: str, port: int) -> socket.socket:
     """Before the model loads, so that a port in use is found at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")

@@ -7,8 +7,8 @@ from ..configuration.configuration_v3fusion import Kind
 from ..pipelines.answer_position import probes
 from ..pipelines.member_vlm import VlmMember
 from ..pipelines.pipeline_v3fusion import V3FusionPipeline
-from ..pipelines.results import Result
-from ..processing.pictures import open_picture
+from ..pipelines.results import FieldsResult, Result
+from ..processing.pictures import open_pictures
 from ..processing.questions import Row
 from .batching import Job
 
@@ -27,18 +27,22 @@ class Service:
         chat_member: A lone model, which can hold a conversation. `None` for an ensemble, which answers questions.
     """
 
-    def __init__(self, vqa: V3FusionPipeline) -> None:
+    def __init__(self, vqa: V3FusionPipeline, locale: str | None = None) -> None:
         self.vqa = vqa
-        vqa.check_settings(vqa.defaults, has_choices=False)
+        self.locale = locale or vqa.defaults.get("locale")
+        vqa.check_settings(vqa.defaults | {"locale": self.locale}, has_choices=False)
         for slot in vqa.slots.values():
             slot.warm_up(probes())
         self.chat_member = _lone_vlm(vqa)
 
-    def answer(self, jobs: Sequence[Job[Row, ExplainedResult]]) -> None:
+    def answer(self, jobs: Sequence[Job[Row, ExplainedResult | FieldsResult]]) -> None:
         """Each job gets one event: its result or its error."""
-        results = self.vqa.answer_rows(job.task for job in jobs)
+        results = self.vqa.answer_rows((job.task for job in jobs), locale=self.locale)
         for job, result in zip(jobs, results, strict=True):
-            job.send(result if isinstance(result, Exception) else self._explained(job.task, result))
+            if isinstance(result, Exception) or "fields" in result:
+                job.send(cast("Exception | FieldsResult", result))
+            else:
+                job.send(self._explained(job.task, result))
 
     def _explained(self, row: Row, result: Result) -> ExplainedResult:
         kind: Kind = "choice" if "probabilities" in result else "open"
@@ -61,5 +65,5 @@ def _lone_vlm(vqa: V3FusionPipeline) -> VlmMember | None:
 def _tile_grids(leo: VlmMember, row: Row, kind: Kind) -> list[tuple[int, int]]:
     image_processor = leo.prompts.processor.image_processor
     max_tiles = leo.config.choice_tiles if kind == "choice" else leo.config.open_tiles
-    sizes = [(picture.height, picture.width) for picture in map(open_picture, row["images"])]
+    sizes = [(picture.height, picture.width) for picture in open_pictures(row["images"])]
     return image_processor.tile_grids(sizes, max_tiles or image_processor.max_tiles, image_processor.tile_budget)
