@@ -5,7 +5,7 @@ import os
 import re
 
 from .configuration_v3fusion import TASK, Kind, V3FusionConfig
-from .manifest import Comparison, Interval
+from .manifest import Comparison, Interval, TaskManifest
 
 TITLES: dict[Kind, str] = {"choice": "Multiple choice", "open": "Open questions"}
 HEADER = f"""---
@@ -42,13 +42,20 @@ def summary_lines(config: V3FusionConfig, kind: Kind) -> list[str]:
     task = config.task(kind)
     manifest = config.manifest[kind]
     figures = manifest["held_out"]
-    best = figures["best_member"]
-    lines = [
-        f"{TITLES[kind]}: the team is {', '.join(task.team)}.",
-        f"On {figures['rows']:,} held-out rows its {task.metric} is {percent(figures['score'])}, a gain of "
-        f"{percent(figures['members'][best]['gain'], '+')} over {best}, with "
-        f"{figures['members_consulted']:.2f} members consulted a question.",
-    ]
+    rows = f"{figures['rows']:,} {'cross-validated' if manifest.get('cross_fitted') else 'held-out'} rows"
+    team = f"{TITLES[kind]}: the team is {', '.join(task.team)}"
+    consulted = f"with {figures['members_consulted']:.2f} members consulted a question"
+    if task.teacher:
+        lines = [
+            f"{team}, and {task.teacher} answers the rest.",
+            f"On {rows} its agreement with that teacher is {percent(figures['score'])}, {consulted}. "
+            "No label was used, so nothing here says how often either is correct.",
+        ]
+    else:
+        best = figures["best_member"]
+        gain = f"a gain of {percent(figures['members'][best]['gain'], '+')} over {best}"
+        lines = [f"{team}.", f"On {rows} its {task.metric} is {percent(figures['score'])}, {gain}, {consulted}."]
+    lines += _cost_lines(manifest, task.teacher)
     if manifest.get("refitted_on_all_rows") and figures["unverified"]:
         lines.append("The head was then trained again with those rows too.")
     if task.stale:
@@ -57,10 +64,22 @@ def summary_lines(config: V3FusionConfig, kind: Kind) -> list[str]:
     if task.rule == "uncertainty":
         return [*lines, f"{verified}: their uncertainty is below Algorithm 1's threshold, which bounds no error rate."]
     promise = f"on data like them, at most {task.max_error:.1%} of verified answers are wrong, with 90% confidence"
+    if task.teacher:
+        verified = f"{100 * figures['coverage']['value']:.0f}% of those rows are answered without the teacher"
+        promise = promise.replace("verified answers are wrong", "those differ from its answer")
     lines.append(figures["unverified"] or f"{verified}: {promise}.")
     if task.protected and not figures["unverified"]:
         lines.append("Some recurring questions are never verified, since a class has too few labels to be protected.")
-    return lines
+    return [*lines, manifest["advice"]] if "advice" in manifest else lines
+
+
+def _cost_lines(manifest: TaskManifest, teacher: str | None) -> list[str]:
+    unit = manifest.get("cost_unit", "calls")
+    if unit == "calls":
+        return []
+    cost = manifest["held_out"]["mean_cost"]
+    line = f"A question takes {cost:.3g} seconds" if unit == "seconds" else f"A question costs {cost:.3g}"
+    return [f"{line}, {cost / manifest['pool'][teacher]['cost']:.0%} of the teacher's." if teacher else f"{line}."]
 
 
 def comparison_rows(score: Interval, rivals: Comparison) -> list[tuple[str, str, str]]:
@@ -84,17 +103,26 @@ def ensemble_card(config: V3FusionConfig) -> str:
     if not config.tasks:
         unfitted = "Nothing was fitted: it averages probabilities, or takes the answer that the others agree with most."
         return "\n".join([*lines, "", f"{unfitted} It gives no `score` and verifies nothing.", ""])
+    is_taught = any(config.task(kind).teacher for kind in config.tasks)
+    source = "questions, as a teacher answered them" if is_taught else "labelled questions"
     lines += [
         "\n## Data\n",
-        _plain(manifest.get("data") or "The heads learned from the author's labelled questions."),
+        _plain(manifest.get("data") or f"The heads learned from the author's {source}."),
         f"\nThey were fitted by the {manifest['recipe']} recipe on the members' outputs for {config.fitted_rows:,} "
         "questions. No row is stored: question fingerprints, words and answer counts are kept as hashes, and each "
         "picture as a sketch of 64 bytes. A hash does not hide a text that someone can guess.",
     ]
+    if config.question is not None:
+        lines.append("The config holds the one question that they were fitted on, and its options, as text.")
+    if config.namer is not None:
+        lines.append(
+            f"Where the question is only which of some things a picture shows, {_plain(config.namer)} answers."
+        )
     for kind in sorted(config.tasks):
         figures = manifest[kind]["held_out"]
         lines += [f"\n## {TITLES[kind]}\n", *map(_plain, summary_lines(config, kind))]
-        lines += ["\n| | Score, % (95% interval) | Ensemble's gain |", "|---|---|---|"]
+        measure = "Agreement" if is_taught else "Score"
+        lines += [f"\n| | {measure}, % (95% interval) | Ensemble's gain |", "|---|---|---|"]
         lines += [_table_row(*row) for row in comparison_rows(figures["score"], figures)]
     return "\n".join([*lines, ""])
 

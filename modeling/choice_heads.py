@@ -11,7 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..processing.questions import Question
 from .heads import Head, Ranking, TeamOutputs, embeddings_of, frozen, mutual_information
-from .text_hashes import look_up, option_key, word_keys
+from .novelty import words_of
+from .text_hashes import look_up, option_key, text_key, word_keys
 
 WORD_BINS = 512
 LOG_FLOOR = -14.0  # a member's certainty that an option is wrong must not be a veto
@@ -27,6 +28,7 @@ class ChoiceFeatures:
         offered: `(rows, options)`.
         option_keys: `(rows, options)` hashes of the options' text.
         words: `(rows, WORD_BINS)` unit-length bag of the question's hashed words.
+        question_keys: `(rows,)` hashes of the questions' words.
         embeddings: By member, as `embeddings_of` gives them.
     """
 
@@ -34,6 +36,7 @@ class ChoiceFeatures:
     offered: torch.Tensor
     option_keys: torch.Tensor
     words: torch.Tensor
+    question_keys: torch.Tensor
     embeddings: list[torch.Tensor | None]
 
     @classmethod
@@ -43,14 +46,22 @@ class ChoiceFeatures:
         keys = torch.tensor([_option_keys(question, log_probs.shape[2]) for question in questions])
         offered = keys != 0
         log_probs = log_probs.clamp(min=LOG_FLOOR) * offered[:, None]
-        return cls(log_probs, offered, keys, bags_of_words(questions), [embeddings_of(member) for member in outputs])
+        question_keys = torch.tensor([text_key(" ".join(words_of(question.text))) for question in questions])
+        embeddings = [embeddings_of(member) for member in outputs]
+        return cls(log_probs, offered, keys, bags_of_words(questions), question_keys, embeddings)
 
     def take(self, rows: np.ndarray | slice = slice(None), members: Sequence[int] | None = None) -> ChoiceFeatures:
         members = list(range(len(self.embeddings)) if members is None else members)
         tables = [self.embeddings[member] for member in members]
         embeddings = [None if table is None else table[rows] for table in tables]
-        log_probs = self.log_probs[:, members][rows]
-        return ChoiceFeatures(log_probs, self.offered[rows], self.option_keys[rows], self.words[rows], embeddings)
+        return ChoiceFeatures(
+            log_probs=self.log_probs[:, members][rows],
+            offered=self.offered[rows],
+            option_keys=self.option_keys[rows],
+            words=self.words[rows],
+            question_keys=self.question_keys[rows],
+            embeddings=embeddings,
+        )
 
     @property
     def probs(self) -> torch.Tensor:

@@ -20,6 +20,7 @@ from .consensus import ConsensusHead, LikelihoodHead
 from .heads import FORMAT_1_NAMES, FittedModule, Head, TeamOutputs, frozen
 from .led_head import LedHead
 from .novelty import ImageNovelty, WordingNovelty
+from .probe_head import ProbeHead
 from .stop_gate import StopGate, gate_inputs
 
 if TYPE_CHECKING:  # Remote code is found by its imports: this one keeps the pipeline in every saved copy.
@@ -27,7 +28,7 @@ if TYPE_CHECKING:  # Remote code is found by its imports: this one keeps the pip
 
 HEAD_TYPES: dict[str, type[Head]] = {
     head.type_name: head
-    for head in (MeanHead, PaperMlp, SymmetricHead, ConsensusHead, LikelihoodHead, AnswerRanker, LedHead)
+    for head in (MeanHead, PaperMlp, SymmetricHead, ProbeHead, ConsensusHead, LikelihoodHead, AnswerRanker, LedHead)
 }
 # Format 1 kept each module's weights under `tensors`.
 FORMAT_1_KEYS = {rf"\.tensors\.{old}$": f".{new}" for old, new in FORMAT_1_NAMES.items()} | {r"\.tensors\.": "."}

@@ -28,10 +28,13 @@ def class_floor(test: Confidences, labels: NDArray, classes: Sequence[str], seed
 
 
 def seen_floor(parts: Sequence[tuple[Confidences, NDArray]], classes: Sequence[str], seed: int) -> float:
-    """The lowest threshold at which no class is seen, in all these labelled rows together, to lose over a fifth."""
+    """The lowest threshold at which no class is seen, in all these labelled rows together, to lose over a fifth.
+
+    One row is allowed to any class: among many small ones, some are bound to lose that.
+    """
     by_part = [_missed_by_class(answers, labels, classes, seed) for answers, labels in parts]
     missed = [np.concatenate([part[name] for part in by_part]) for name in classes]
-    return max((_above(own, int(MAX_MISSED * len(own))) for own in missed), default=0.0)
+    return max((_above(own, max(1, int(MAX_MISSED * len(own)))) for own in missed), default=0.0)
 
 
 def too_rare(groups: NDArray, labels: NDArray, classes: Sequence[str]) -> dict[str, int]:

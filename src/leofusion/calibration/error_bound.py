@@ -90,7 +90,9 @@ def plan(tuning: Confidences, test: Confidences, max_error: float, seed: int) ->
     # A simulated set has other counts than this one, for which the thresholds were chosen.
     passed = passes(np.rint(errors * counts / verified.clip(1)), counts, max_error)
     worth = [((share[start:] + SOME) * passed[:, start:].cumprod(1)).max(1).mean() for start in range(len(thresholds))]
-    return thresholds[int(np.argmax(worth)) :]
+    # One wrong label would fail a start that allows no error, and no head expects those.
+    first = int(len(counts) > 2 and counts[1] <= count_groups(test.groups) / 3)
+    return thresholds[first + int(np.argmax(worth[first:])) :]
 
 
 def _simulate(

@@ -1,5 +1,7 @@
 """The figures that the manifest keeps of the held-out rows."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +16,12 @@ from .outcomes import Outcomes
 
 
 def held_out_figures(
-    task: TaskConfig, test: RecordSet, outcomes: Outcomes, best: str, unverified: str | None
+    task: TaskConfig,
+    test: RecordSet,
+    outcomes: Outcomes,
+    best: str,
+    unverified: str | None,
+    baselines: Mapping[str, NDArray] | None = None,
 ) -> HeldOutFigures:
     """`best` is a member that was picked on other rows, so that the gain over it is an honest one.
 
@@ -41,12 +48,14 @@ def held_out_figures(
         return np.where(outcomes.verified(task, policy), scores, 1.0) if task.teacher else scores
 
     policies = [figures_of(policy) for policy in task.policies]
+    rivals = rival_scores(test)
+    rivals.baselines = {**rivals.baselines, **(baselines or {})}
     return {
         "rows": len(test),
         "groups": count_groups(test.groups),
         "best_member": best,
         **policies[task.default_policy],
         "unverified": unverified,
-        **compare(answer_scores(task.policy()), rival_scores(test), test.groups),
+        **compare(answer_scores(task.policy()), rivals, test.groups),
         "policies": policies,
     }

@@ -15,6 +15,7 @@ DEFAULT_REGRET = 0.002
 REGRETS = (np.inf, 0.02, 0.01, 0.005, DEFAULT_REGRET, 0.0005)
 PRICES = np.geomspace(1, 1e-5, 120)  # of one member's call, in accuracy
 COST_MARGIN = 1.28  # standard errors, so that new rows keep a limit on cost nine times in ten
+AMPLE_ROWS = 250  # with fewer, the heads understate what stopping costs
 MIN_ROWS = 100  # with fewer, the heads' own estimates of what stopping costs cannot be trusted
 
 
@@ -54,7 +55,7 @@ def fit_policies(predictions: OutOfFold, costs: NDArray, limit: CostLimit | None
     """Policies from the cheapest to the whole team, and the position of the default."""
     frontier = _frontier(predictions, costs)
     whole_team = frontier[-1]
-    default = _default(frontier) if len(predictions.rows) >= MIN_ROWS else whole_team
+    default = _default(frontier, len(predictions.rows)) if len(predictions.rows) >= MIN_ROWS else whole_team
     if limit is not None and not limit.allows(default, whole_team.cost):
         affordable = [point for point in frontier if limit.allows(point, whole_team.cost)]
         default = min(affordable, key=lambda point: point.regret) if affordable else frontier[0]
@@ -67,7 +68,7 @@ def fit_policies(predictions: OutOfFold, costs: NDArray, limit: CostLimit | None
 
 def cascade_cost(predictions: OutOfFold, costs: NDArray) -> float:
     """The default policy's."""
-    return _default(_frontier(predictions, costs)).cost
+    return _cheapest(_frontier(predictions, costs), DEFAULT_REGRET).cost
 
 
 def consulted(
@@ -82,8 +83,8 @@ def consulted(
     return counts
 
 
-def _default(frontier: Sequence[TradeOff]) -> TradeOff:
-    return _cheapest(frontier, DEFAULT_REGRET)
+def _default(frontier: Sequence[TradeOff], rows: int) -> TradeOff:
+    return _cheapest(frontier, DEFAULT_REGRET if rows >= AMPLE_ROWS else REGRETS[-1])
 
 
 def _cheapest(frontier: Sequence[TradeOff], max_regret: float) -> TradeOff:

@@ -10,6 +10,7 @@ from ..configuration.configuration_v3fusion import Kind
 
 MIN_GROUPS = 8
 FOLDS = 3
+CROSS_FITTED_GROUPS = 3000  # up to which no row is held out; with more, a fifth is plenty for the bound
 HELD_OUT_GROUPS = 600  # enough for a tight error bound; further groups are worth more to the heads
 DEVELOPMENT_GROUPS = {"choice": 270, "open": 1000}  # beyond which the bound gains more from a group than the heads
 
@@ -47,6 +48,14 @@ def folds(groups: NDArray[np.int64], seed: int, count: int = FOLDS) -> list[Fold
     """Fewer than `count` where there are fewer groups."""
     splitter = PredefinedSplit(_shuffled(groups, seed) % count)
     return [Fold(train, test) for train, test in splitter.split()]
+
+
+def stratified_folds(groups: NDArray[np.int64], classes: NDArray[np.int64], seed: int, count: int) -> list[Fold]:
+    """Each class's groups are dealt out in turn, so that a small class is never wholly in one fold."""
+    shuffled = _shuffled(groups, seed)
+    _, first_rows = np.unique(shuffled, return_index=True)
+    turns = classes[first_rows].argsort(kind="stable").argsort()
+    return [Fold(train, test) for train, test in PredefinedSplit(turns[shuffled] % count).split()]
 
 
 def one_per_group(groups: NDArray[np.int64], seed: int) -> NDArray[np.int64]:

@@ -1,31 +1,48 @@
-"""`fit`: prune, fuse and calibrate recorded members, and write the ensemble with its report."""
+"""`fit`: from pictures, questions or records to an ensemble with its report."""
 
 import logging
+import math
 import os
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from ..configuration.configuration_v3fusion import V3FusionConfig
+from ..configuration.configuration_v3fusion import MemberConfig, V3FusionConfig
 from ..configuration.ensemble_card import summary_lines
 from ..configuration.remote_code import upload
-from ..data import Source
+from ..data import QuestionTable, Source, read_questions
 from ..modeling.modeling_v3fusion import is_unedited
 from ..outputs import check_output, staged
+from ..pipelines.member_binding import Members, MemberSource
+from ..pipelines.members import Runtime
+from ..pipelines.spending import Ledger
 from ..records.member_columns import find_members
-from ..records.reading import build_record_sets, read_records
+from ..records.reading import build_record_sets
 from ..report.page import write_report
 from .building import RECIPES, build_ensemble
+from .fit_data import read_tables
+from .pool_choice import needs_recording, record_for_fit
 from .recipe import FitSettings
 
 logger = logging.getLogger("leofusion")
 
 
 def fit(
-    records: Source | Sequence[Source],
-    out: str | Path,
+    data: Source | Sequence[Source] | None = None,
+    out: str | Path = "ensemble",
     *,
-    members: Sequence[str] | None = None,
+    question: str | None = None,
+    choices: Sequence[str] | None = None,
+    image_root: str | Path | None = None,
+    labels: str | Path | None = None,
+    members: Members | None = None,
+    teacher: MemberSource | None = None,
+    records: Source | Sequence[Source] | None = None,
+    minutes: float | None = None,
+    max_cost: float | None = None,
+    max_spend: float | None = None,
     max_members: int | None = None,
     max_error: float = 0.05,
     recipe: str = "default",
@@ -38,15 +55,28 @@ def fit(
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
     data_note: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    batch_size: int = 8,
+    trust_remote_members: bool = False,
     overwrite: bool = False,
     push_to_hub: str | None = None,
     private: bool = False,
 ) -> Path:
-    """Fit an ensemble to labelled records.
+    """Fit an ensemble, first recording its pool where the data has no members' outputs. Run it again to go on.
 
     Args:
-        records: What `record` wrote, or any table with a column for each member; or a list of several.
-        members: The pool. By default those that were recorded, or every column with one number a choice.
+        data: Pictures in class folders, questions with images, or records; or a list of several. It is read by
+            `read_questions`, with its `question`, `choices`, `image_root` and `columns`.
+        labels: A file of labels or corrections by id, which win over the data's.
+        members: The pool: columns of the records, or what to record, as for `V3FusionPipeline`. By default all that
+            were recorded, or else a small open pool that suits the questions.
+        teacher: A member to agree with, in place of labels. It answers whatever the others cannot be shown to.
+        records: The folder that the members' outputs are kept in; by default `<out>.records`. Without `data`, the
+            records to fit.
+        minutes: Record only as many rows as leave the whole within this time.
+        max_cost: The most that a question may cost on average: in the records' `NAME::cost`, or else in seconds.
+        max_spend: The most money that the recording may cost.
         max_members: The largest team.
         max_error: The share of verified answers that may be wrong.
         recipe: "default"; "pooling" for one weight a member and nothing about the task; or "paper" for
@@ -57,6 +87,7 @@ def fit(
         led: Whether to train V3Fusion-LED too, from `led_base` and for at most `led_minutes`. The paper's recipe
             trains it for open questions. Its weights can hold the answers that it was trained on.
         data_note: For the model card: what the data is, and its licence.
+        device, dtype, batch_size, trust_remote_members: For recording, as for `V3FusionPipeline`.
         overwrite: Replace the ensemble that `out` already holds.
         push_to_hub: A Hub repository to upload the ensemble to; `private` if it is new.
 
@@ -64,23 +95,44 @@ def fit(
         The ensemble's folder, which also holds its model card and `report.html`.
 
     Example:
-        >>> fit("records", "my-ensemble", max_members=3)
-        PosixPath('my-ensemble')
+        >>> fit("photos", "shop", question="Which product is this?")
+        PosixPath('shop')
     """
     if recipe not in RECIPES:
         raise ValueError(f"Unknown recipe {recipe!r}; the recipes are {', '.join(RECIPES)}.")
     if max_members is not None and max_members < 1:
         raise ValueError(f"max_members must be at least 1, not {max_members}.")
     check_max_error(max_error)
+    for name, limit in {"minutes": minutes, "max_cost": max_cost}.items():
+        if limit is not None and not limit > 0:
+            raise ValueError(f"{name} must be above 0, not {limit}.")
+    if recipe != "default" and (teacher is not None or max_cost is not None):
+        raise ValueError(f"A teacher and max_cost need the default recipe, not {recipe!r}.")
+    if teacher is not None and max_cost is not None:
+        raise ValueError("With a teacher the cost is already the least that keeps max_error; leave out max_cost.")
+    if data is None and records is None:
+        raise ValueError("Give the data to fit: pictures, questions or records.")
+    deadline = time.monotonic() + 60 * (minutes or math.inf)
     folder = Path(out).expanduser()
     check_output(folder, "v3fusion", overwrite)
-    tables = read_records(records, columns)
-    pool = find_members(tables, members)
-    record_sets, left_out = build_record_sets(tables, pool, metric)
-    settings = FitSettings(max_members, max_error, fitness, search, led, led_base, led_minutes, seed)
-    model, findings = build_ensemble(record_sets, pool, recipe, settings)
+    tables = read_tables(records if data is None else data, labels, columns, question, choices, image_root)  # type: ignore[arg-type]
+    settings = FitSettings(max_members, max_error, fitness, search, led, led_base, led_minutes, seed, max_cost)
+    dropped: dict[str, str] = {}
+    if needs_recording(tables, members):
+        runtime = Runtime(device, dtype, batch_size, trust_remote_members, ledger=Ledger(max_spend))
+        kept_in = Path(str(records or f"{folder.absolute()}.records")).expanduser()
+        teacher, dropped = record_for_fit(tables, members, teacher, runtime, kept_in, settings, metric, deadline)
+        tables = [read_questions(kept_in)]
+        members = None
+    pool = _pool(tables, members, teacher)
+    record_sets, left_out = build_record_sets(tables, pool, metric, needs_labels=teacher is None)
+    model, findings = build_ensemble(
+        record_sets, pool, recipe, replace(settings, teacher=str(teacher) if teacher else None)
+    )
     model.config.manifest["data"] = data_note
     model.config.manifest["left_out"] = left_out
+    for kind in model.config.tasks:
+        model.config.manifest[kind]["dropped"] |= dropped
     with staged(folder) as staging:
         model.save_pretrained(staging)
         write_report(staging / "report.html", model.config, findings)
@@ -90,6 +142,14 @@ def fit(
     if push_to_hub:
         upload(folder, files, push_to_hub, private)
     return folder
+
+
+def _pool(tables: Sequence[QuestionTable], members: Members | None, teacher: MemberSource | None) -> list[MemberConfig]:
+    pool = find_members(tables, None if members is None else list(map(str, members)))
+    names = [member.name for member in pool]
+    if teacher is not None and teacher not in names:
+        raise ValueError(f"The teacher {teacher!r} is not in the pool: {', '.join(names)}.")
+    return pool
 
 
 def set_edited_card_aside(folder: Path) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..calibration.advice import LearningCurve, advise
 from ..calibration.held_out import held_out_figures
 from ..calibration.outcomes import Outcomes
 from ..calibration.thresholds import calibrate, classes_of
 from ..calibration.train_novelty import fit_novelty
-from ..configuration.configuration_v3fusion import V3FusionConfig
+from ..configuration.configuration_v3fusion import TaskConfig, V3FusionConfig
 from ..data import QuestionTable, Source
-from ..data.image_marks import image_marks
 from ..data.row_fingerprints import is_fitted
 from ..data.splits import MIN_GROUPS, count_groups, split_off
 from ..modeling.modeling_v3fusion import V3FusionModel
@@ -18,12 +18,14 @@ from ..outputs import check_output, staged
 from ..processing.questions import Row, cells
 from ..records.fitted_rows import copies_of_fitted, remember
 from ..records.member_columns import find_members
-from ..records.reading import build_record_sets, read_records
+from ..records.reading import build_record_sets
 from ..records.record_files import recorded_members
 from ..records.record_set import RecordSet
 from .building import seeded
 from .fit import check_max_error, log_summary, set_edited_card_aside
+from .fit_data import read_tables, without_images
 from .recipe import FitSettings
+from .teaching import labelled_by
 
 TUNING_SHARE = 0.25  # for the score and the order of the tests; the bound needs rows that neither has seen
 
@@ -33,6 +35,7 @@ def recalibrate(
     records: Source | Sequence[Source],
     out: str | Path,
     *,
+    labels: str | Path | None = None,
     max_error: float | None = None,
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
@@ -44,7 +47,7 @@ def recalibrate(
 
     Args:
         model: An ensemble's folder or Hub id.
-        records: As for `fit`.
+        records, labels: As for `fit`. Rows that were chosen for labelling, and not drawn at random, are left out.
         max_error: Of the error bound, by which the copy verifies; by default the one that it had.
         overwrite: Replace the ensemble that `out` already holds.
 
@@ -61,22 +64,23 @@ def recalibrate(
         check_max_error(max_error)
     ensemble = V3FusionModel.from_pretrained(model)
     config = ensemble.config
-    tables = read_records(records, columns)
-    rows = [_without_images(row) for table in tables for row in table]
+    tables = read_tables(records, labels, columns)
+    rows = [without_images(row) for table in tables for row in table if cells(row).get("sampling") != "chosen"]
     unseen = _unseen(ensemble, rows)
     by_kind = {kind: [row for row in unseen if bool(row["choices"]) == (kind == "choice")] for kind in config.tasks}
     kinds = [kind for kind, own in by_kind.items() if own]
     if not kinds:
         raise ValueError(f"None of the {len(rows):,} rows is new, and of a kind that this ensemble was fitted for.")
-    _take_members(config, tables, {name for kind in kinds for name in config.task(kind).team})
+    _take_members(config, tables, {name for kind in kinds for name in config.task(kind).members})
     for kind in kinds:
         task = config.task(kind)
-        team = [member for member in config.member_configs if member.name in task.team]
+        team = [member for member in config.member_configs if member.name in task.members]
         # A table for each row, since rows from different files may share an id.
-        new = build_record_sets([[row] for row in by_kind[kind]], team, task.metric).by_kind[kind]
-        absent = [name for name in task.team if name not in new.names]
+        new = build_record_sets([[row] for row in by_kind[kind]], team, task.metric, not task.teacher).by_kind[kind]
+        absent = [name for name in task.members if name not in new.names]
         if absent:
             raise ValueError(f"Member {absent[0]!r} has no output for any of the new {kind} questions.")
+        new = labelled_by(task.teacher, new) if task.teacher else new
         _calibrate_on(ensemble, new, max_error or task.max_error or FitSettings.max_error, seed)
     with staged(folder) as staging:
         ensemble.save_pretrained(staging)
@@ -84,12 +88,6 @@ def recalibrate(
     (folder / "report.html").unlink(missing_ok=True)  # it showed the calibration that was just replaced
     log_summary(config)
     return folder
-
-
-def _without_images(row: Row) -> Row:
-    cells(row).update(image_marks(row))
-    row["images"] = []
-    return row
 
 
 def _unseen(ensemble: V3FusionModel, rows: list[Row]) -> list[Row]:
@@ -111,7 +109,7 @@ def _take_members(config: V3FusionConfig, tables: Sequence[QuestionTable], names
         if found.answer_prefix is None and found.scores_as(before):
             found.answer_prefix = before.answer_prefix
         for task in config.tasks.values():
-            if found.name in task["team"] and found.differs_from(before):
+            if found.name in TaskConfig.from_dict(task).members and found.differs_from(before):
                 task["stale"] = True
     config.members = [member.to_dict() for member in members.values()]
 
@@ -131,9 +129,12 @@ def _calibrate_on(ensemble: V3FusionModel, records: RecordSet, max_error: float,
     outcomes = Outcomes.of_model(ensemble, unbarred, test)
     tuned = Outcomes.of_model(ensemble, unbarred, tuning)
     unverified = calibrate(task, tuned, outcomes, classes_of(tuned, outcomes), seed)
-    best = records.names[int(tuning.member_scores.mean(0).argmax())]
+    best = task.team[int(tuning.take(names=task.team).member_scores.mean(0).argmax())]
     manifest = ensemble.config.manifest[kind]
     manifest["held_out"] = held_out_figures(task, test, outcomes, best, unverified)
     manifest["recalibrated"] = True
+    manifest["cross_fitted"] = False
+    manifest["cost_unit"] = records.cost_unit
+    manifest["advice"] = advise(task, outcomes, LearningCurve(), seed)
     ensemble.config.tasks[kind] = task.to_dict()
     remember(ensemble, records.rows)

@@ -1,33 +1,35 @@
 """The default recipe for multiple choice: team, head and rectification, chosen by grouped cross-validation."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..calibration.adaptive_threshold import adaptive_threshold
-from ..calibration.out_of_fold import OutOfFold, top_scores
-from ..calibration.stopping import cascade_cost
+from ..calibration.out_of_fold import top_scores
 from ..configuration.manifest import SearchLog
 from ..data.splits import folds
 from ..evaluation.intervals import clearly_loses
-from ..modeling.heads import Head, mutual_information
+from ..modeling.choice_heads import ChoiceHead
+from ..modeling.heads import mutual_information
 from ..records.record_set import RecordSet
 from ..selection.fitness import TeamFitness
 from ..selection.pruning import prune
+from .cross_fitting import FOLDS, CrossFit, Team, Trainer, log_losses, team_for_the_cost
 from .recipe import DEFAULT_TEAM_LIMIT, FitSettings, FittedTeam
 from .train_choice_heads import CHOICE_HEADS, Examples, LogitFit, conditional_logit, fit_symmetric
 
 FOCAL_SHORTLIST = 10  # focal diversity favours weak members, so its teams come from the most accurate
 SHORTLIST = 12  # members still in the running after the greedy search's first two rounds
-FOLDS = 5
-WORTH_IT = 0.001  # the log loss that one more member, or a richer head, has to save
+WORTH_IT = 0.001  # the log loss that a richer head has to save
+AS_GOOD = 0.004  # the log loss that a smaller team may lose
 
 
 @dataclass(frozen=True)
 class Design:
-    """One thing to try: how the team is picked, its size, one of `CHOICE_HEADS`, and two refinements."""
+    """One thing to try: how the team is picked, its largest size, one of `CHOICE_HEADS`, and two refinements."""
 
     team: str = "greedy"
     size: int = 1
@@ -37,118 +39,122 @@ class Design:
 
 
 class Validation(NamedTuple):
-    log_loss: float
-    scores: np.ndarray  # (rows,)
+    """Each `(rows,)`."""
+
+    log_losses: np.ndarray
+    scores: np.ndarray
 
 
 class Teams(NamedTuple):
-    by_method: dict[str, list[int]]  # "greedy", "focal" and "best"
+    by_method: dict[str, list[int]]  # "greedy", "focal" and "best"; or "cost" alone
     savings: dict[int, float]  # the log loss that each member would have saved the greedy team
 
 
 class ChoiceSearch:
-    """Members are positions in `records.names`."""
+    """Members are positions in `records.names`.
+
+    It starts from a large team with nearly equal weights, and leaves that only for what the rows show to be better.
+    With few labels, most differences are noise.
+    """
 
     def __init__(self, records: RecordSet, settings: FitSettings) -> None:
         self.records = records
         self.settings = settings
         self.examples = Examples.of(records)
         self.limit = min(settings.max_members or DEFAULT_TEAM_LIMIT, len(records.names))
+        self.by_cost = settings.goal.depends_on(records.costs)
         self.folds = folds(records.groups, settings.seed, FOLDS)
         # Each fold picks its own teams, so that the picking is validated too.
         self.teams_by_fold = [self._teams(fold.train) for fold in self.folds]
         self.validated: dict[Design, Validation] = {}
+        self.cross_fit = cache(self._cross_fit)
 
     def fit(self) -> FittedTeam:
         design = self.choose()
         teams = self._teams(np.arange(len(self.records)))
-        team, predictions = self._cheapest_order(design, teams.by_method[design.team][: design.size])
-        heads: list[Head] = [
-            CHOICE_HEADS[design.head](self.examples.take(members=team[:size]), debias=design.debias)
-            for size in range(1, len(team) + 1)
-        ]
-        best = max(team, key=self.records.member_scores.mean(0).__getitem__)
-        return FittedTeam(
-            names=[self.records.names[member] for member in team],
-            heads=heads,
-            out_of_fold=predictions,
-            best_member=self.records.names[best],
-            log=self._log(design, team, teams),
-            uncertainty_threshold=self._threshold(design, self.examples.take(members=team)),
-        )
+        team = teams.by_method[design.team][: design.size]
+        cross_fit = self.cross_fit(design.head, design.debias, design.rectify)
+        return cross_fit.fitted(team, self._fold_teams(design), self._log(design, team, teams), self.settings.seed)
 
     def choose(self) -> Design:
         """One choice at a time: trying every combination costs ten times as much, and overfits the folds."""
-        chosen = self._best([Design(size=min(4, self.limit), head=head) for head in CHOICE_HEADS])
-        chosen = self._best([chosen, replace(chosen, debias=True)])
-        by_team = [replace(chosen, size=size) for size in range(1, self.limit + 1)]
+        chosen = Design("cost" if self.by_cost else "greedy", self.limit)
+        for head in CHOICE_HEADS:
+            chosen = self._if_better(replace(chosen, head=head), chosen)
+        chosen = self._if_better(replace(chosen, debias=True), chosen)
+        if self.by_cost:
+            return chosen
         if self.limit > 1:
-            by_team.append(replace(chosen, team="focal", size=self.limit))
-        chosen = self._best(by_team)
-        chosen = self._best([chosen, replace(chosen, rectify=chosen.size > 1)])
-        alone = self._best([Design("best"), replace(chosen, team="best", size=1, rectify=False)])
+            chosen = self._if_better(replace(chosen, team="focal"), chosen)
+        smaller = (replace(chosen, size=size) for size in range(1, self.limit))
+        chosen = next((design for design in smaller if self._saves(design, chosen, -AS_GOOD)), chosen)
+        chosen = self._if_better(replace(chosen, rectify=chosen.size > 1), chosen)
+        alone = replace(chosen, team="best", size=1, rectify=False)
         # Accuracy is the noisier measure, so it overrules log loss only by a clear margin.
-        if clearly_loses(self.validated[chosen].scores, self.validated[alone].scores, self.records.groups):
-            return alone
-        return self._best([alone, chosen])
+        is_more_accurate = clearly_loses(
+            self._validate(chosen).scores, self._validate(alone).scores, self.records.groups
+        )
+        return alone if is_more_accurate and self._saves(alone, chosen, -10 * AS_GOOD) else chosen
 
-    def _best(self, designs: list[Design]) -> Design:
-        """The first, and so the simplest, that is nearly as good as any."""
-        losses = {design: self._validate(design).log_loss for design in designs}
-        return next(design for design in designs if losses[design] <= min(losses.values()) + WORTH_IT)
+    def _if_better(self, design: Design, otherwise: Design) -> Design:
+        return design if self._saves(design, otherwise, WORTH_IT) else otherwise
+
+    def _saves(self, design: Design, other: Design, log_loss: float) -> bool:
+        """Whether it saves that much, and a standard error besides."""
+        others = self._validate(other).log_losses
+        return clearly_loses(self._validate(design).log_losses + log_loss, others, self.records.groups)
 
     def _validate(self, design: Design) -> Validation:
         if design not in self.validated:
-            teams = [own.by_method[design.team][: design.size] for own in self.teams_by_fold]
-            values = self._out_of_fold(design, teams)
-            label_probs = (values * self.records.option_scores).sum(1)
-            log_loss = -float(label_probs.clamp(min=1e-6).log().mean())
-            self.validated[design] = Validation(log_loss, top_scores(values, self.records.option_scores))
+            values = self.cross_fit(design.head, design.debias, design.rectify).values(self._fold_teams(design))
+            scores = top_scores(values, self.records.option_scores)
+            self.validated[design] = Validation(log_losses(values, self.records), scores)
         return self.validated[design]
 
-    def _out_of_fold(self, design: Design, team_by_fold: list[list[int]]) -> torch.Tensor:
-        """`(rows, options)`."""
-        values = torch.zeros_like(self.records.option_scores)
-        for fold, team in zip(self.folds, team_by_fold, strict=True):
-            train = self.examples.take(fold.train, team)
-            head = CHOICE_HEADS[design.head](train, debias=design.debias)
-            ranking = head(self.examples.take(fold.test, team).features)
-            values[fold.test] = ranking.rectify(self._threshold(design, train)).values
-        return values
+    def _fold_teams(self, design: Design) -> list[list[int]]:
+        return [teams.by_method[design.team][: design.size] for teams in self.teams_by_fold]
 
-    def _threshold(self, design: Design, examples: Examples) -> float | None:
-        if not design.rectify:
+    def _cross_fit(self, head: str, debias: bool, rectify: bool) -> CrossFit:
+        def train(rows: np.ndarray, team: Team) -> tuple[ChoiceHead, float | None]:
+            examples = self.examples.take(rows, list(team))
+            return CHOICE_HEADS[head](examples, debias=debias), self._threshold(examples) if rectify else None
+
+        def trainer_on(rows: np.ndarray) -> Trainer:
+            return partial(train, rows)
+
+        return CrossFit(self.records, self.folds, trainer_on)
+
+    def _threshold(self, examples: Examples) -> float | None:
+        if len(examples.features.embeddings) == 1:
             return None
         return adaptive_threshold(mutual_information(examples.features.probs).numpy(), seed=self.settings.seed)
 
     def _teams(self, rows: np.ndarray) -> Teams:
+        examples = self.examples.take(rows)
+        if self.by_cost:
+
+            def pooled(members: frozenset[int]) -> torch.Tensor:
+                own = examples.take(members=sorted(members))
+                return fit_symmetric(own, "pool")(own.features).values
+
+            return Teams({"cost": team_for_the_cost(self.records, rows, pooled, self.settings, self.limit)}, {})
         ranked = np.argsort(-self.records.member_scores[rows].mean(0), kind="stable").tolist()
-        order, savings = greedy_order(self.examples.take(rows), self.limit, ranked[0])
+        order, savings = greedy_order(examples, self.limit, ranked[0])
         by_method = {"greedy": order, "best": ranked[:1]}
         if self.limit > 1:
             shortlist = self.records.take(rows, [self.records.names[member] for member in ranked[:FOCAL_SHORTLIST]])
             names, _ = prune(TeamFitness(shortlist), self.settings.fitness or "appendix", self.limit)
-            by_method["focal"] = [self.records.names.index(name) for name in names]
+            by_method["focal"] = [member for member in ranked if self.records.names[member] in names]
         return Teams(by_method, savings)
 
-    def _cheapest_order(self, design: Design, team: list[int]) -> tuple[list[int], OutOfFold]:
-        """As it was picked, or from the cheapest member: whichever makes the cheaper cascade."""
-        costs = self.records.costs
-        cheapest_first = sorted(team, key=costs.__getitem__)
-        tried = []
-        for order in [team] if cheapest_first == team else [team, cheapest_first]:
-            sizes = range(1, len(order) + 1)
-            values = {size: self._out_of_fold(design, [order[:size]] * len(self.folds)) for size in sizes}
-            tried.append((order, OutOfFold(np.arange(len(self.records)), values, self.records.option_scores)))
-        return min(tried, key=lambda pair: cascade_cost(pair[1], costs[pair[0]]))
-
     def _log(self, design: Design, team: list[int], teams: Teams) -> SearchLog:
+        method = "cascades by accuracy and cost" if self.by_cost else "greedy and focal teams"
         return SearchLog(
-            search="greedy and focal teams, compared by grouped cross-validation",
-            chosen=asdict(design),
+            search=f"{method}, compared by grouped cross-validation",
+            chosen=asdict(replace(design, size=len(team))),
             candidates=[
-                asdict(tried) | {"log_loss": log_loss, "accuracy": float(scores.mean())}
-                for tried, (log_loss, scores) in self.validated.items()
+                asdict(tried) | {"log_loss": float(losses.mean()), "accuracy": float(scores.mean())}
+                for tried, (losses, scores) in self.validated.items()
             ],
             dropped={
                 name: _why_dropped(member, teams)
@@ -187,6 +193,8 @@ def greedy_order(examples: Examples, size: int, best: int) -> tuple[list[int], d
 
 
 def _why_dropped(member: int, teams: Teams) -> str:
+    if "cost" in teams.by_method:
+        return "it adds too little for its cost"
     greedy = teams.by_method["greedy"]
     if member in greedy:
         return f"number {greedy.index(member) + 1} in the greedy order, but cross-validation did as well without it"

@@ -9,7 +9,7 @@ import torch
 from ..calibration.out_of_fold import OutOfFold, top_scores
 from ..calibration.thresholds import platt
 from ..configuration.manifest import Candidate, SearchLog
-from ..data.splits import Fold, folds
+from ..data.splits import Fold, count_groups, folds
 from ..evaluation.intervals import clearly_loses
 from ..evaluation.metrics import LONG_ANSWER_METRICS, RIGHT
 from ..modeling.answer_features import MemberFeature
@@ -22,6 +22,7 @@ from ..selection.pruning import prune
 from .candidate_counts import Candidates
 from .recipe import FitSettings, FittedTeam
 from .recipe_paper import fuse_team
+from .team_by_cost import CostSearch
 from .train_ranker import any_prefix, any_subset, masked_logits, train_ranker
 
 TEAM_LIMIT = 8
@@ -66,6 +67,8 @@ class OpenSearch:
         self.every_row = np.arange(len(records))
         candidates = Candidates.of(records)
         shortlist = _shortlist(candidates)
+        if settings.max_cost is not None:
+            shortlist = sorted({*shortlist, int(records.costs.argmin())})
         self.records = records.take(names=[records.names[member] for member in shortlist])
         self.candidates = candidates.take(self.every_row, shortlist)
         self.candidate_scores = self.candidates.padded(self.candidates.scores)
@@ -84,9 +87,13 @@ class OpenSearch:
         near_top = [label for label, team in teams.items() if self.worth(team) >= top - WORTH_IT]
         label = min(near_top, key=lambda label: len(teams[label]))
         team = teams[label]
+        by_cost = self.settings.goal.depends_on(self.records.costs)
+        if by_cost:
+            label = "cost"
+            team = teams[label] = self._by_cost()
         best_with_head = int(alone.mean(0).argmax())
         best_without = int(member_scores.mean(0).argmax())
-        if clearly_loses(self.scores(team), alone[:, best_with_head], groups):
+        if not by_cost and clearly_loses(self.scores(team), alone[:, best_with_head], groups):
             label = "best"
             team = [best_with_head]
         tried: list[Candidate] = [
@@ -96,7 +103,8 @@ class OpenSearch:
         ]
         log = SearchLog(search="greedy and focal teams, compared by grouped cross-validation", candidates=tried)
         # The head also tells right answers from wrong, so it stays unless the bare member is clearly more accurate.
-        if clearly_loses(self.scores(team), member_scores[:, best_without], groups):
+        is_limited = self.settings.max_cost is not None or self.settings.teacher
+        if not is_limited and clearly_loses(self.scores(team), member_scores[:, best_without], groups):
             return self._bare_member(best_without, log)
         log["chosen"] = {"team": label, "size": len(team), "head": "ranker"}
         return self._ranked_team(team, best=max(team, key=alone.mean(0).__getitem__), log=log)
@@ -143,6 +151,11 @@ class OpenSearch:
             focal, _ = prune(TeamFitness(self.records, alone), self.settings.fitness or "focal", limit)
             teams["focal"] = self._greedy([names.index(name) for name in focal], limit)
         return teams
+
+    def _by_cost(self) -> list[int]:
+        groups = count_groups(self.records.groups)
+        search = CostSearch(self.values, self.candidate_scores, self.records.costs, self.settings.goal, groups)
+        return search.best_team(self.settings.max_members or TEAM_LIMIT)
 
     def _greedy(self, among: list[int], limit: int) -> list[int]:
         team: list[int] = []

@@ -18,7 +18,8 @@ from ..records.record_set import RecordSet
 
 # Gaussian priors: the precision of each kind of weight.
 MEMBER_PRIOR = 1.0
-STACK_PRIOR = 5.0
+DIFFERENCE_PRIOR = 50.0
+STACK_PRIOR = 10.0
 GATE_PRIOR = 15.0
 TEXT_PRIOR = 1.0
 
@@ -53,7 +54,11 @@ class LogitFit(NamedTuple):
 def conditional_logit(
     inputs: torch.Tensor, examples: Examples, precision: torch.Tensor, start: torch.Tensor | None = None
 ) -> LogitFit:
-    """Weights of `(rows, options, inputs)` by Newton's method, under Gaussian priors of that `precision`."""
+    """Weights of `(rows, options, inputs)` by Newton's method, under a Gaussian prior.
+
+    Its `precision` is a matrix, or that matrix's diagonal.
+    """
+    precision = precision.diag() if precision.ndim == 1 else precision
     rows = len(inputs)
     flat = inputs.flatten(0, 1)
     mask = torch.zeros(inputs.shape[:2]).masked_fill(~examples.features.offered, -torch.inf)
@@ -63,7 +68,7 @@ def conditional_logit(
         logits = (flat @ weights).view(rows, -1) + mask
         # Options run down the first axis: PyTorch's softmax over a short last axis is several times slower.
         log_probs = logits.T.contiguous().log_softmax(0)
-        loss = precision @ weights.square() / 2 - log_probs.gather(0, examples.labels[None]).double().sum()
+        loss = weights @ precision @ weights / 2 - log_probs.gather(0, examples.labels[None]).double().sum()
         return log_probs.exp().T, float(loss) / rows
 
     weights = torch.zeros(len(precision)) if start is None else start
@@ -71,8 +76,8 @@ def conditional_logit(
     for _ in range(25):
         weighted = inputs * probs[..., None]
         expected = weighted.sum(1)
-        gradient = expected.sum(0) - observed + precision * weights
-        hessian = weighted.flatten(0, 1).T @ flat - expected.T @ expected + precision.diag()
+        gradient = expected.sum(0) - observed + precision @ weights
+        hessian = weighted.flatten(0, 1).T @ flat - expected.T @ expected + precision
         step = torch.linalg.solve(hessian.double(), gradient.double()).float()
         if gradient @ step < 1e-5 * rows:
             break
@@ -83,6 +88,26 @@ def conditional_logit(
             probs, loss = evaluate(weights - step)
         weights = weights - step
     return LogitFit(weights, loss)
+
+
+def nonnegative_logit(inputs: torch.Tensor, examples: Examples, precision: torch.Tensor) -> torch.Tensor:
+    """The same weights under a `(inputs, inputs)` precision, with those that would be negative held at 0 in turn."""
+    weights = torch.zeros(len(precision))
+    free = list(range(len(precision)))
+    while free:
+        covariance = precision.inverse()[free][:, free]
+        found = conditional_logit(inputs[..., free], examples, covariance.inverse()).weights
+        if found.min() >= 0:
+            weights[free] = found
+            break
+        del free[int(found.argmin())]
+    return weights
+
+
+def pooling_precision(members: int, together: float = MEMBER_PRIOR, apart: float = DIFFERENCE_PRIOR) -> torch.Tensor:
+    """`(members, members)`: their common weight is nearly free, and it takes evidence for any to differ from it."""
+    common = torch.full((members, members), 1 / max(1, members))
+    return together * common + apart * (torch.eye(members) - common)
 
 
 def position_bias(examples: Examples) -> torch.Tensor:
@@ -137,12 +162,13 @@ def fit_symmetric(examples: Examples, form: Literal["pool", "stack", "gated"], d
     texts = (features.option_keys[..., None] == text_keys).float()
     members = features.log_probs.shape[1]
     width = inputs.shape[2]
-    priors = [MEMBER_PRIOR] * members + [STACK_PRIOR] * 2 * members + [GATE_PRIOR] * width
-    precision = torch.tensor(priors[:width] + [TEXT_PRIOR] * len(text_keys))
-    weights = conditional_logit(torch.cat([inputs, texts], dim=2), examples, precision).weights
-    while form == "pool" and weights.min() < 0:  # pooling never counts a member against itself
-        inputs[..., weights.argmin()] = 0
-        weights = conditional_logit(inputs, examples, precision).weights
+    priors = [STACK_PRIOR] * 2 * members + [GATE_PRIOR] * width
+    further = torch.tensor(priors[: width - members] + [TEXT_PRIOR] * len(text_keys))
+    precision = torch.block_diag(pooling_precision(members), further.diag())
+    if form == "pool":  # it never counts a member against itself
+        weights = nonnegative_logit(inputs, examples, precision)
+    else:
+        weights = conditional_logit(torch.cat([inputs, texts], dim=2), examples, precision).weights
     if form == "pool" and not weights.any():
         weights += TIE_BREAKER
     head.weights = frozen(weights[:width].clone())

@@ -35,6 +35,12 @@ def find_members(tables: Sequence[QuestionTable], wanted: Sequence[str] | None) 
     return [described.get(name) or MemberConfig(name, recorded_as=forms.get(name)) for name in names]
 
 
+def has_members(table: QuestionTable) -> bool:
+    """Whether it is records: it names members, or has a column with one number a choice."""
+    columns = [name for name in table.extra_columns if "::" not in name]
+    return bool(recorded_members(table) or _score_forms([table], columns))
+
+
 def note_score_forms(slots: Mapping[str, MemberSlot], table: QuestionTable) -> None:
     """Tell each slot what its column holds in this table, so that no row of it is read by its own looks."""
     unknown = [name for name, slot in slots.items() if name in table.extra_columns and not slot.config.recorded_as]

@@ -1,14 +1,12 @@
 """From tables of records to a `RecordSet` for each kind of question."""
 
 import logging
-import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..configuration.configuration_v3fusion import KINDS, Kind, MemberConfig
-from ..data import QuestionTable, Source, read_questions
 from ..data.groups import group_rows
 from ..evaluation.metrics import METRICS, default_metric
 from ..processing.member_outputs import MemberOutput, recorded_output, replay
@@ -23,25 +21,18 @@ class RecordSets(NamedTuple):
     left_out: dict[str, int]  # how many rows, for each reason
 
 
-def read_records(records: Source | Sequence[Source], columns: Mapping[str, str] | None) -> list[QuestionTable]:
-    """A list of paths is several tables, and any other list is the rows of one."""
-    if isinstance(records, list | tuple) and all(isinstance(source, str | os.PathLike) for source in records):
-        return [read_questions(source, columns=columns) for source in records]
-    return [read_questions(records, columns=columns)]
-
-
 def is_labelled(row: Row) -> bool:
     return row["answer_index"] is not None or bool(row["answers"])
 
 
 def build_record_sets(
-    tables: Sequence[Iterable[Row]], members: Sequence[MemberConfig], metric: str | None
+    tables: Sequence[Iterable[Row]], members: Sequence[MemberConfig], metric: str | None, needs_labels: bool = True
 ) -> RecordSets:
     """A member that was recorded on one kind of question alone is in that kind's set alone."""
     if metric is not None and metric not in METRICS:
         raise ValueError(f"Unknown metric {metric!r}; the metrics are {', '.join(METRICS)}.")
     left_out: Counter[str] = Counter()
-    labelled = [question for table in tables for question in _labelled_questions(table, left_out)]
+    labelled = [question for table in tables for question in _usable_questions(table, left_out, needs_labels)]
     recorded = {kind: _recorded_members(labelled, kind, members) for kind in KINDS}
     questions: list[Question] = []
     outputs: list[list[MemberOutput]] = []
@@ -57,7 +48,8 @@ def build_record_sets(
     for reason, count in left_out.items():
         logger.warning("Left out %s rows with %s.", f"{count:,}", reason)
     if not questions:
-        raise ValueError(f"No row can be used: {dict(left_out) or 'there are none'}.")
+        advice = " Label some with `review`, or name a --teacher." if "no label" in left_out else ""
+        raise ValueError(f"No row can be used: {dict(left_out) or 'there are none'}.{advice}")
 
     groups = group_rows(question.row for question in questions)
     by_kind = {}
@@ -66,12 +58,13 @@ def build_record_sets(
         asked = [questions[position] for position in positions]
         names = [member.name for member in recorded[kind]]
         by_member = [[outputs[position][member] for position in positions] for member in range(len(names))]
-        scored_by = "accuracy" if kind == "choice" else metric or default_metric(question.row for question in asked)
+        usual = default_metric(question.row for question in asked) if needs_labels else "exact_match"
+        scored_by = "accuracy" if kind == "choice" else metric or usual
         by_kind[kind] = RecordSet(kind, asked, names, by_member, groups[positions], scored_by)
     return RecordSets(by_kind, dict(left_out))
 
 
-def _labelled_questions(table: Iterable[Row], left_out: Counter[str]) -> Iterator[Question]:
+def _usable_questions(table: Iterable[Row], left_out: Counter[str], needs_labels: bool) -> Iterator[Question]:
     ids = set()
     for row in table:
         if row["id"] in ids:
@@ -83,10 +76,10 @@ def _labelled_questions(table: Iterable[Row], left_out: Counter[str]) -> Iterato
             continue
         with _naming(row):
             question = Question.from_row(row)
-            if not is_labelled(row):
+            if needs_labels and not is_labelled(row):
                 left_out["no label"] += 1
                 continue
-            if question.choices and not (right_option(row) or "").strip():
+            if needs_labels and question.choices and not (right_option(row) or "").strip():
                 raise ValueError("its answer is an empty option.")
         yield question
 
@@ -96,7 +89,7 @@ def _recorded_members(questions: Sequence[Question], kind: Kind, members: Sequen
     asked = [question for question in questions if question.kind == kind]
     recorded = [m for m in members if any(recorded_output(question, m.name) is not None for question in asked)]
     for member in members:
-        if recorded and member not in recorded:
+        if recorded and member not in recorded and not member.encoder:
             logger.warning("Member %r has no output for any %s question, and is left out of those.", member.name, kind)
     return recorded or list(members)
 

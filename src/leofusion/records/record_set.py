@@ -71,6 +71,11 @@ class RecordSet:
         """`(rows,)` the right option's position."""
         return torch.tensor([question.first_like(question.row["answer_index"] or 0) for question in self.questions])
 
+    @property
+    def label_keys(self) -> NDArray[np.int64]:
+        """`(rows,)` a hash of the right option's text."""
+        return self.choice_features.option_keys.gather(1, self.labels[:, None])[:, 0].numpy()
+
     @cached_property
     def option_scores(self) -> torch.Tensor:
         """`(rows, options)`: 1 for the right option, and for any other with the same text."""

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from ..calibration.outcomes import Outcomes
 from ..configuration.configuration_v3fusion import Kind, TaskConfig, V3FusionConfig
 from ..configuration.ensemble_card import TITLES, comparison_rows, percent, summary_lines
 from ..configuration.manifest import MemberFigures
 from ..evaluation.classes import Classes, confusion_matrix
+from ..evaluation.intervals import share
+from ..evaluation.metrics import RIGHT
 from ..evaluation.table import class_rows
 from ..records.record_set import RecordSet
 from ..selection.diversity import error_correlation
@@ -29,8 +33,8 @@ table { border-collapse: collapse } th, td { text-align: left; padding: .15rem .
 th { border-bottom: 1px solid #999 } img { max-width: 100% }
 </style>
 <h1>V3Fusion fit report</h1>
-<p>Scores are in percent, with 95% intervals that count groups. They come from held-out rows, on which no team,
-head or stop was chosen. The verification threshold was set on those rows.</p>"""
+<p>Scores are in percent, with 95% intervals that count groups. Each row was answered by a head that did not see
+it. The verification threshold was set on those rows.</p>"""
 MAX_DRAWN_MEMBERS = 40
 
 
@@ -41,6 +45,7 @@ class Findings:
     development: RecordSet
     outcomes: Outcomes
     classes: Classes
+    probed: Mapping[str, NDArray]  # by member, the development rows' scores under a probe of its own
 
 
 def write_report(path: Path, config: V3FusionConfig, findings: Mapping[Kind, Findings]) -> None:
@@ -57,9 +62,10 @@ def _section(config: V3FusionConfig, kind: Kind, found: Findings) -> Iterator[st
     yield from (f"<p>{escape(line)}</p>" for line in summary_lines(config, kind))
     yield _figure("Members, voting and the ensemble", plots.scores(figures, task), "The team's members are blue.")
     yield _table(("", "Score", "Ensemble's gain"), comparison_rows(figures["score"], figures))
+    yield from _categories(task, found)
     yield from _classes(task, found)
     yield _figure("Risk against coverage", plots.risk(confidences, task))
-    yield _figure("Accuracy against cost", plots.cost(figures, manifest["pool"], task))
+    yield _figure("Accuracy against cost", plots.cost(manifest, task), "Each grey point is a member alone.")
     yield _table(
         ("Budget", "Members consulted", "Score", "Verified"),
         (
@@ -70,16 +76,17 @@ def _section(config: V3FusionConfig, kind: Kind, found: Findings) -> Iterator[st
     if len(task.team) > 1:
         histogram = plots.uncertainty(found.outcomes.uncertainty, confidences.wrong, task.uncertainty_threshold)
         yield _figure("Uncertainty threshold", histogram)
-    if len(manifest["pool"]) > 1:
-        yield from _diversity(task.team, manifest["pool"], found.development)
+    if len(found.development.names) > 1:
+        yield from _diversity(task.team, manifest["pool"], found)
     if manifest["dropped"]:
         yield "<h3>Dropped members</h3>" + _table(("Member", "Why"), manifest["dropped"].items())
 
 
-def _diversity(team: list[str], pool: Mapping[str, MemberFigures], development: RecordSet) -> Iterator[str]:
-    ranked = sorted(pool, key=lambda name: (name not in team, -pool[name]["score"]))
+def _diversity(team: list[str], pool: Mapping[str, MemberFigures], found: Findings) -> Iterator[str]:
+    ranked = sorted(found.development.names, key=lambda name: (name not in team, -pool[name]["score"]))
     names = ranked[: max(MAX_DRAWN_MEMBERS, len(team))]
-    fitness = TeamFitness(development.take(names=names))
+    scores = np.stack([found.probed[name] for name in names], axis=1) if found.probed else None
+    fitness = TeamFitness(found.development.take(names=names), scores)
     correlation = plots.matrix(error_correlation(fitness.failures), names, "correlation")
     yield _figure("Error correlation", correlation, "The team comes first, then the others from the most accurate.")
     if fitness.similarities is None:
@@ -88,6 +95,22 @@ def _diversity(team: list[str], pool: Mapping[str, MemberFigures], development: 
         note = "Each row compares visual embeddings on the questions that its member fails."
         yield _figure("CKA", plots.matrix(fitness.similarities, names, "linear CKA"), note)
     yield _figure("Team surface", plots.surface(fitness, team))
+
+
+def _categories(task: TaskConfig, found: Findings) -> Iterator[str]:
+    """A document's fields are categories too."""
+    outcomes = found.outcomes
+    categories = np.array([row["category"] or "" for row in outcomes.rows])
+    if len(set(categories)) < 2:
+        return
+    scores = outcomes.under(task.policy(), outcomes.scores)
+    verified = outcomes.verified(task, task.policy())
+    rows = []
+    for name in sorted(set(categories)):
+        own = categories == name
+        shares = (percent(share(values[own], outcomes.groups[own])) for values in (scores, verified))
+        rows.append((name, f"{own.sum():,}", *shares, f"{np.sum(verified & own & (scores < RIGHT)):,}"))
+    yield "<h3>Fields and categories</h3>" + _table(("", "Rows", "Score", "Verified", "Verified and wrong"), rows)
 
 
 def _classes(task: TaskConfig, found: Findings) -> Iterator[str]:

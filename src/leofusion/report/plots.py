@@ -1,6 +1,6 @@
 """The report's figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from ..calibration.adaptive_threshold import adaptive_threshold
 from ..calibration.error_bound import Confidences
 from ..configuration.configuration_v3fusion import TaskConfig
-from ..configuration.manifest import HeldOutFigures, MemberFigures
+from ..configuration.manifest import HeldOutFigures, TaskManifest
 from ..selection.fitness import TeamFitness
 
 OURS = "#c2410c"
 TEAM = "#1d4ed8"
 OTHER = "#6b7280"
 SURFACE_TEAMS = 1200
+MOST_NAMED = 8  # points of a plot
 LABEL_CHARACTERS = 36
 
 
@@ -113,12 +114,17 @@ def risk(answers: Confidences, task: TaskConfig) -> Figure:
     return figure
 
 
-def cost(figures: HeldOutFigures, pool: Mapping[str, MemberFigures], task: TaskConfig) -> Figure:
-    figure, axes = _axes(xlabel="cost of a question (the team's average member = 1)", ylabel=f"{task.metric}, %")
-    unit = np.mean([pool[name]["cost"] for name in task.team])
-    alone = [(pool[name]["cost"] / unit, 100 * rival["score"]["value"]) for name, rival in figures["members"].items()]
-    axes.plot(*zip(*alone, strict=True), "o", color=OTHER, alpha=0.5, label="members alone")
-    points = [(policy["cost"], 100 * policy["score"]["value"]) for policy in figures["policies"]]
+def cost(manifest: TaskManifest, task: TaskConfig) -> Figure:
+    figures = manifest["held_out"]
+    measure = f"agreement with {_label(task.teacher)}" if task.teacher else task.metric
+    figure, axes = _axes(xlabel=f"{manifest['cost_unit']} a question", ylabel=f"{measure}, %")
+    alone = {
+        name: (manifest["pool"][name]["cost"], 100 * own["score"]["value"]) for name, own in figures["members"].items()
+    }
+    axes.plot(*zip(*alone.values(), strict=True), "o", color=OTHER, alpha=0.5, label="members alone")
+    for name in alone if len(alone) <= MOST_NAMED else task.members:
+        axes.annotate(_label(name), alone[name], xytext=(4, 4), textcoords="offset points", fontsize=7, color=OTHER)
+    points = [(policy["mean_cost"], 100 * policy["score"]["value"]) for policy in figures["policies"]]
     axes.plot(*zip(*points, strict=True), "o-", color=TEAM, label="policies")
     axes.plot(*points[task.default_policy], "*", color=OURS, markersize=16, label="the default")
     axes.legend()

@@ -1,0 +1,93 @@
+"""Whether `fit` has to record, and which members on which rows."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..data import QuestionTable
+from ..data.splits import MIN_GROUPS
+from ..pipelines.member_binding import Members, MemberSource, check_prices, make_slots, share_weights
+from ..pipelines.member_slots import MemberSlot
+from ..pipelines.members import Runtime
+from ..records.member_columns import has_members
+from ..records.reading import is_labelled
+from ..records.runs import Run, progress
+from .default_pool import default_pool
+from .fit_data import JoinedRows, MarkedRows, without_images
+from .pool_recording import record_pool
+from .recipe import FitSettings
+
+logger = logging.getLogger("leofusion")
+
+
+def needs_recording(tables: Sequence[QuestionTable], members: Members | None) -> bool:
+    """Whether they are questions with images, and not records."""
+    columns = {name for table in tables for name in table.extra_columns}
+    if members is not None and all(isinstance(member, str) and member in columns for member in members):
+        return False
+    are_questions = [table.states_images and (members is not None or not has_members(table)) for table in tables]
+    if any(are_questions) and not all(are_questions):
+        raise ValueError("Some of the data is records, and some is questions with images. Give all of one kind.")
+    return any(are_questions)
+
+
+def record_for_fit(
+    tables: Sequence[QuestionTable],
+    members: Members | None,
+    teacher: MemberSource | None,
+    runtime: Runtime,
+    folder: Path,
+    settings: FitSettings,
+    metric: str | None,
+    deadline: float,
+) -> tuple[str | None, dict[str, str]]:
+    """Returns the teacher's name, and why each member that is not in the records was dropped."""
+    slots = {} if members is None else make_slots(members, runtime)
+    teacher_name = None if teacher is None else _with_teacher(slots, teacher, runtime, may_add=members is None)
+    check_prices(slots.values(), runtime.ledger)
+    rows = _usable_rows(tables, needs_labels=teacher is None)
+    marked = MarkedRows()
+    with progress("read", len(rows)) as bar:
+        for row in rows:
+            marked.append(without_images(row, download=True))
+            bar.update()
+    if members is None:
+        slots = make_slots(default_pool(marked, runtime.first_device()), runtime) | slots
+    share_weights(slots.values())
+    logger.info("Recording %s on %s rows, into %s.", ", ".join(slots), f"{len(rows):,}", folder)
+    settings = replace(settings, teacher=teacher_name)
+    return teacher_name, record_pool(slots, rows, marked, folder, settings, metric, deadline)
+
+
+def _with_teacher(slots: dict[str, MemberSlot], teacher: MemberSource, runtime: Runtime, may_add: bool) -> str:
+    """Its name. A teacher joins the default pool; in a pool of the caller's it has to be already."""
+    if isinstance(teacher, str) and teacher in slots:
+        return teacher
+    if isinstance(teacher, str) and not may_add:
+        raise ValueError(f"The teacher {teacher!r} is not in the pool: {', '.join(slots)}.")
+    added = make_slots([teacher], runtime)
+    slots |= added
+    return next(iter(added))
+
+
+def _usable_rows(tables: Sequence[QuestionTable], needs_labels: bool) -> JoinedRows:
+    run = Run(Path(), 0)
+    numbers = []
+    for table in tables:
+        kept: dict[str | int, int] = {}
+        for number, row in enumerate(table):
+            if row["problem"]:
+                run.fail(len(run.failures), row["id"], row["problem"])
+            elif row["id"] in kept:
+                raise ValueError(f"Row {row['id']}: another row has the same id.")
+            elif is_labelled(row) or not needs_labels:
+                kept[row["id"]] = number
+        numbers.append(set(kept.values()))
+    rows = JoinedRows(tables, numbers)
+    if len(rows) < MIN_GROUPS:
+        raise ValueError(
+            f"{len(rows)} rows can be used, and a fit needs at least {MIN_GROUPS}. Sort the pictures into a folder for "
+            "each class, label some with `review`, or name a --teacher."
+        )
+    return rows
