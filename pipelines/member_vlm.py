@@ -1,6 +1,7 @@
 """A member that is any model of `AutoModelForImageTextToText`, LEO included."""
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,9 +14,9 @@ from transformers import PreTrainedModel, ProcessorMixin
 
 from ..configuration.configuration_v3fusion import MemberConfig
 from ..configuration.remote_code import installed_acceleration
-from ..processing.answer_text import THOUGHT_END, final_answer
+from ..processing.answer_text import THOUGHT_END, final_answer, yes_or_no
 from ..processing.member_outputs import MemberOutput, over_all_choices
-from ..processing.prompts import choice_scoring, prompt_text, token_limit
+from ..processing.prompts import choice_scoring, presence_question, prompt_text, token_limit
 from ..processing.questions import Question
 from ..processing.tile_budget import allow_one_tile
 from .answer_position import Float32Logits, Thinking, find_answer_prefix, letter_log_probs, letter_tokens, probes
@@ -24,6 +25,8 @@ from .prompt_encoder import ModelInputs, Prompt, PromptEncoder
 from .runner_generate import Embedding, GenerateRunner
 
 PROBE_TOKENS = 12
+SURE_OF_A_VALUE = 0.8
+SURE_OF_ABSENCE = 0.95  # SmolVLM-500M denies an address that a receipt has with up to 0.85
 PIXEL_BYTES = 256 * 2**20  # of prompts that are held at once; one picture's tiles can take 80 MiB
 
 
@@ -89,6 +92,16 @@ class VlmMember:
 
     @torch.no_grad()
     def answer(self, questions: Sequence[Question]) -> list[MemberOutput]:
+        """A small model answers with something even where a field is absent, but can often tell that it is."""
+        outputs = dict(zip(questions, self._answers(questions), strict=True))
+        doubted = [q for q in questions if _likelihood(outputs[q]) < SURE_OF_A_VALUE and not self.config.prompt]
+        checks = {question: check for question in doubted if (check := presence_question(question))}
+        for question, reply in zip(checks, self._answers(list(checks.values())), strict=True):
+            if yes_or_no(reply.text or "") == "no" and _likelihood(reply) >= SURE_OF_ABSENCE:
+                outputs[question] = replace(reply, text="None")
+        return [outputs[question] for question in questions]
+
+    def _answers(self, questions: Sequence[Question]) -> list[MemberOutput]:
         has_own_prompt = bool(self.config.prompt or self.config.system)
         limits = {question: token_limit(question, self.config.max_new_tokens, has_own_prompt) for question in questions}
         outputs: dict[Question, MemberOutput] = {}
@@ -98,7 +111,7 @@ class VlmMember:
             for batch in self._prompts(asked, self.config.open_tiles):
                 responses = self.respond(list(batch.values()), limit)
                 if self.thinking.closing_tag != tag_before:  # it has just been seen to think
-                    return self.answer(questions)
+                    return self._answers(questions)
                 for question, output in zip(batch, responses, strict=True):
                     outputs[question] = replace(output, text=final_answer(output.text or ""))
         return [outputs[question] for question in questions]
@@ -211,6 +224,10 @@ class VlmMember:
         """Of `tokens` and then a stop, from their `(tokens + 1, vocabulary)` logits."""
         log_probs = logits.log_softmax(-1)
         return log_probs[range(len(tokens)), tokens].sum() + log_probs[-1, self.stops].logsumexp(0)
+
+
+def _likelihood(output: MemberOutput) -> float:
+    return math.exp(output.log_likelihood or 0)
 
 
 def _batches(questions: Sequence[Question], encode: Callable[[Question], Prompt]) -> Iterator[dict[Question, Prompt]]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, groupby
 from string import ascii_uppercase as LETTERS
 from typing import Literal
@@ -13,14 +14,15 @@ VALUE_TOKENS = 128  # room for an address
 MOST_LETTERED = 10  # options
 NAME_WORDS = 8  # a longer option is a statement, which has to be read to be judged
 BREVITY = "Answer the question using a single word or phrase."
+IF_ABSENT = "If it is not in the image, answer None."
 TYPE_INSTRUCTIONS = {
-    "text": BREVITY,
-    "number": "Answer with a number.",
-    "integer": "Answer with a whole number.",
-    "date": "Answer with the date as it is written.",
+    "text": f"{BREVITY} {IF_ABSENT}",
+    "number": f"Answer with a number. {IF_ABSENT}",
+    "integer": f"Answer with a whole number. {IF_ABSENT}",
+    "date": "Answer with the date as it is written, or None.",
     "boolean": "Answer yes or no.",
 }
-IF_ABSENT = "If it is not in the image, answer None."
+TEXT_FIELD_INSTRUCTION = "Answer with the full text as it is written, or None."
 PLACEHOLDER = re.compile(r"\{(question|hint|choices|instruction)\}")
 ABOUT_THE_LIST = re.compile(
     r"\b(which (one )?of|of the above|following|listed|options?|choices?|except|odd one)\b", re.I
@@ -67,6 +69,7 @@ _WHAT_IS_THIS = re.compile(
     r"|(identify|classify|name) (this|these|the) [\w-]+)\W*",
     re.IGNORECASE,
 )
+_ASKS_FOR = re.compile(r"what(?: is|'s) the ([^?\n]{1,100})\?", re.IGNORECASE)
 _OTHER_SCRIPT = re.compile(r"[^\W\u0000-\u024f]{2}")
 
 
@@ -143,6 +146,16 @@ def asks_for_a_name(question: Question) -> bool:
     return is_bare and bool(_WHAT_IS_THIS.fullmatch(last_sentence)) and are_names(question.options)
 
 
+def presence_question(question: Question) -> Question | None:
+    """Whether the document has what a field asks for. `None` unless that is put as "What is the ...?"."""
+    subject = _ASKS_FOR.fullmatch(question.text.strip())
+    if subject is None or not question.is_field or question.value_type in (None, "boolean"):
+        return None
+    asked = replace(question, text=f"Does the image show or mention any {subject[1]}?", answer_type="boolean")
+    asked.documents = question.documents
+    return asked
+
+
 def prompt_text(question: Question, scoring: str = "letters", template: str | None = None) -> str:
     """What a member is asked. `scoring` is what `choice_scoring` gives, and `template` the member's `prompt`."""
     hint = f"Hint: {question.hint}" if question.hint.strip() else ""
@@ -176,10 +189,10 @@ def _option_lines(question: Question, scoring: str) -> list[str]:
 def _instruction(question: Question, scoring: str) -> str:
     if question.choices is not None and scoring != "names":
         return "Answer with the letter." if scoring == "letters" else "Answer with the text of the right choice."
-    if question.value_type == "boolean":
-        return TYPE_INSTRUCTIONS["boolean"]
+    if question.value_type == "text" and question.is_field:
+        return TEXT_FIELD_INSTRUCTION
     if question.value_type:
-        return f"{TYPE_INSTRUCTIONS[question.value_type]} {IF_ABSENT}"
+        return TYPE_INSTRUCTIONS[question.value_type]
     return BREVITY if question.choices is not None or answer_length(question) == "short" else ""
 
 

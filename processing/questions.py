@@ -153,9 +153,13 @@ class Question:
         """Each page of a document is one."""
         return [page for document in self.documents for page in document.pages]
 
+    @property
+    def is_field(self) -> bool:
+        return self.answer_type is not None and bool(self.row.get("field"))
+
     def is_beside(self, other: Question) -> bool:
         """Whether both are fields of one row."""
-        return bool(self.row.get("field")) and bool(self.images) and self.images is other.images
+        return self.is_field and bool(self.images) and self.images is other.images
 
     @cached_property
     def picture_keys(self) -> list[str]:

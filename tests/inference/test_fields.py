@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import math
 
 import openai
 import pytest
@@ -18,10 +19,10 @@ from leofusion.evaluation.metrics import METRICS
 from leofusion.modeling.answer_features import AnswerFeatures
 from leofusion.pipelines.member_endpoint import data_url
 from leofusion.processing import questions
-from leofusion.processing.member_outputs import replay
+from leofusion.processing.member_outputs import MemberOutput, replay
 from leofusion_cli.main import main
 from tests.support.servers import serving
-from tests.support.tiny_leo import picture
+from tests.support.tiny_leo import picture, tiny_leo
 
 FIELDS = {
     "total": {"question": "Total?", "type": "number"},
@@ -190,3 +191,18 @@ def test_the_server_gives_fields_and_json_that_openais_client_parses():
         own = httpx.post(f"{url}/v1/answer", json={"image": image, "fields": FIELDS, "locale": "en_US"}).json()
         typed = httpx.post(f"{url}/v1/answer", json={"image": image, "question": "Total?", "answer_type": "number"})
     assert (values(own)["date"], typed.json()["value"]) == ("2018-05-03", 1200.5)
+
+
+@pytest.mark.parametrize(("sure", "denial", "value"), [(0.5, 0.99, None), (0.5, 0.9, 42), (0.9, 0.99, 42)])
+def test_a_doubtful_value_gives_way_to_a_firm_denial_that_the_field_is_there(sure, denial, value):
+    vqa = V3FusionPipeline(members=[tiny_leo()], dtype="float32")
+    (member,) = (slot.member for slot in vqa.slots.values())
+
+    def reply(prompt):
+        if "mention any flight number?" in member.tokenizer.decode(prompt.tokens["input_ids"][0]):
+            return MemberOutput(text="No.", log_likelihood=math.log(denial))
+        return MemberOutput(text="42.", log_likelihood=math.log(sure))
+
+    member.respond = lambda prompts, limit: list(map(reply, prompts))
+    assert values(vqa(picture(), fields={"flight_number": "integer"})) == {"flight_number": value}
+    assert vqa(picture(), "What is the flight number?", answer_type="integer")["value"] == 42

@@ -22,7 +22,8 @@ def _hash(row: Row, *rest: object) -> str:
 
 def row_fingerprint(row: Row, columns: Sequence[str] = ()) -> str:
     """Of all that a member sees, and of `columns`; not of the id or the label."""
-    stated = {"system": row.get("system"), "answer_type": type_in(row.get("answer_type"))}
+    answer_type = type_in(row.get("answer_type"))
+    stated = {"system": row.get("system"), "answer_type": answer_type, "field": answer_type and bool(row.get("field"))}
     instructions = [item for item in stated.items() if item[1]]
     return _hash(row, digests_of(row), *(row.get(name) for name in columns), *instructions)
 
