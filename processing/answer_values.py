@@ -82,9 +82,9 @@ def _type_named(cell: str) -> AnswerType | None:
 
 
 _NO_VALUE = re.compile(
-    r"\W*(?:none|null|nil|n/a|unknown|unanswerable|absent|missing|no answer"
+    r"[-–—.\s]*|\W*(?:none|null|nil|n/a|unknown|unanswerable|absent|missing|no answer"
     r"|not (?:found|shown|given|available|applicable|visible|provided|specified|mentioned|stated|present|listed)"
-    r"(?: (?:in|on) the \w+)?|not in the \w+)?\W*",
+    r"(?: (?:in|on) the \w+)?|not in the \w+)\W*",
     re.IGNORECASE,
 )
 _SAYS_SO = re.compile(
@@ -93,6 +93,8 @@ _SAYS_SO = re.compile(
     r"|(?:cannot|can't|unable to) (?:be )?(?:determine|find|found|see|read|tell))",
     re.IGNORECASE,
 )
+# A document's own words may say the same: "We do not provide refunds".
+_ABOUT_THE_IMAGE = re.compile(r"^I\b|\b(?:the|this) (?:image|picture|photo|document|page|receipt|invoice)\b", re.I)
 
 
 def says_absent(text: str, answer_type: AnswerType) -> bool:
@@ -100,8 +102,9 @@ def says_absent(text: str, answer_type: AnswerType) -> bool:
     text = text[:MAX_CHARACTERS_READ]
     if _NO_VALUE.fullmatch(text):
         return True
-    is_short_text = answer_type == "text" and len(text) < 200
-    return (is_short_text or answer_type not in ("text", "boolean")) and bool(_SAYS_SO.search(text))
+    if answer_type == "boolean" or (answer_type == "text" and not _ABOUT_THE_IMAGE.search(text)):
+        return False
+    return bool(_SAYS_SO.search(text))
 
 
 @lru_cache(maxsize=2**16)
@@ -158,6 +161,7 @@ _SCALES = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
 _AMOUNT = re.compile(
     r"(?P<minus>(?<![\w)%])-(?:[^\w\s.,-]|[A-Z]{2,3} ?)?|(?<=[A-Z]{2})-)?"
     r"(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?(?!\d)|\d+(?:[.,]\d+)*|(?<![\w.])\.\d+)"
+    r"(?P<minus_after>(?<=[.,]\d\d)-(?!\w))?"  # as tills print a refund
     rf"(?P<percent> ?%)?(?: (?P<scale>{'|'.join(_SCALES)})\b)?"
 )
 _EXPONENT_OR_FRACTION = re.compile(r"[-+]?[\d.]+(?:e[-+]?\d\d?|/\d+)\.?|[a-z]+\.?", re.IGNORECASE)
@@ -198,5 +202,5 @@ def _amount(match: re.Match[str], decimal_mark: str) -> Decimal | None:
     is_grouped = len(groups) == 1 or (len(groups[-1]) == 3 and all(len(group) in (2, 3) for group in groups[1:]))
     if not is_grouped or len(digits) > MAX_DIGITS:
         return None
-    sign = "-" if match["minus"] else ""
+    sign = "-" if match["minus"] or match["minus_after"] else ""
     return Decimal(f"{sign}{''.join(groups) or 0}.{decimals or 0}e{_SCALES.get(match['scale'], 0)}")

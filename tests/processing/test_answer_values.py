@@ -53,10 +53,12 @@ def test_a_number_is_read_back_in_either_convention_and_its_canonical_form_in_bo
         ("number", {"RM1,200.50": 1200.5, "1 200,50 kr": 1200.5, "1'200.50": 1200.5, "1,20,000": 120000, "12,5": 12.5}),
         ("number", {"-$5": -5, "($5.10)": -5.1, "Two.": 2, "3/4": 0.75, "1.5 million": 1.5e6, "9.00 with 6% GST": 9}),
         ("number", {"None.": None, "3 or 4": None, "1.2.3": None, "There is no total on page 2": None, "9" * 99: None}),
+        ("number", {"12.50-": -12.5, "12,- €": 12, "1.50-2.50": None}),
         ("integer", {"3.0": 3, "3.5": None, "12345678901234567891": 12345678901234567891, "<think>2</think>1": 1}),
         ("date", {"31/02/2018": None, "March 2018": None, "5. März 2018": "2018-03-05", "1 May 19 or 2 May 19": None}),
         ("boolean", {"Yes, it is.": True, "FALSE": False, "Nein": False, "Maybe": None, "N/A": None}),
         ("text", {"Asia Mart.": "Asia Mart", "N/A": None, "": None, "The image does not show one.": None, "0": "0"}),
+        ("text", {"$": "$", "-": None, "We do not provide refunds": "We do not provide refunds"}),
     ],
 )
 def test_replies(answer_type, cases):

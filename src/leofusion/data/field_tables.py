@@ -44,6 +44,8 @@ def _parsed(content: bytes) -> FieldsSource:
     try:
         return json.loads(content)
     except ValueError:
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(content)):  # a few can spell gigabytes
+            raise ValueError("YAML aliases are not read; write the value out") from None
         return yaml.load(content, yaml.BaseLoader)
 
 

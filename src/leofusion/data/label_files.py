@@ -91,7 +91,11 @@ def _labels_of_fields(records: Sequence[Record], names: Sequence[str], columns: 
         raise ValueError(f"no `id` column among {preview(names)}")
     for record in records:
         sampling = _sampling(record.get("sampling"))
-        for name, answer in field_labels(record, columns).items():
+        # `predict` leaves a date that could be either of two empty, which does not make it absent.
+        settled = {
+            name: own for name, own in columns.items() if record.get(own) or not record.get(f"{name}_possible_values")
+        }
+        for name, answer in field_labels(record, settled).items():
             yield Label(field_id(as_text(record.get(id_column)), name), answer, sampling=sampling)
 
 
