@@ -66,7 +66,7 @@ def summary_lines(config: V3FusionConfig, kind: Kind) -> list[str]:
     promise = f"on data like them, at most {task.max_error:.1%} of verified answers are wrong, with 90% confidence"
     if task.teacher:
         verified = f"{100 * figures['coverage']['value']:.0f}% of those rows are answered without the teacher"
-        promise = promise.replace("verified answers are wrong", "those differ from its answer")
+        promise = promise.replace("verified answers are wrong", "all answers differ from its own")
     lines.append(figures["unverified"] or f"{verified}: {promise}.")
     if task.protected and not figures["unverified"]:
         lines.append("Some recurring questions are never verified, since a class has too few labels to be protected.")

@@ -23,6 +23,7 @@ MEMBERS = {"choice": [LARGER, SMALLER], "open": [LARGER]}
 ROWS = {"choice": {"scienceqa": 24, "solar_cells": 24, "grocery": 16}, "open": {"receipts": 60, "chartqa": 30}}
 THUMBNAIL_ROWS, THUMBNAIL_SIDE = 80, 170  # further ScienceQA rows, whose pictures take one tile and so cost little
 SCORED_ROWS = 300
+NAMER = "google/siglip2-base-patch16-224"
 NOTE = (
     "Fitted on a mix of questions from ScienceQA (CC BY-NC-SA 4.0, non-commercial), the ELPV solar cells (CC BY-NC-SA "
     "4.0), the Grocery Store Dataset (MIT), ICDAR 2019 SROIE (licence of the scans not confirmed) and ChartQA "
@@ -41,6 +42,14 @@ def rows_to_fit(folder: Path, count: int) -> list[dict]:
     return chosen
 
 
+def add_namer(folder: Path) -> None:
+    """Nothing is fitted for it."""
+    model = leofusion.V3FusionModel.from_pretrained(folder)
+    model.config.members += leofusion.V3FusionPipeline(members=[NAMER]).model.config.members
+    model.config.namer = NAMER
+    model.save_pretrained(folder)
+
+
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--data", type=Path, required=True)
 parser.add_argument("--records", type=Path, default=Path("records"), help="where the members' outputs are kept")
@@ -57,6 +66,7 @@ for kind, counts in ROWS.items():
 
 with tempfile.TemporaryDirectory() as folder:
     ensemble = leofusion.fit(records, Path(folder, "ensemble"), recipe="pooling", data_note=NOTE)
+    add_namer(ensemble)
     # The package is the ensemble's code, so only its numbers are copied.
     arguments.out.mkdir(parents=True, exist_ok=True)
     for name in ("config.json", "model.safetensors", "README.md"):

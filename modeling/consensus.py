@@ -12,6 +12,9 @@ from ..processing.prompts import answer_length
 from ..processing.questions import Question
 from .heads import Head, Ranking, TeamOutputs, by_question, mutual_information, responses_of
 
+SHORT_WORDS = 2  # a longer response loses support in proportion
+PHRASE_WORDS = 4  # where no response is longer, none is wordy
+
 
 def gist(answer: str) -> str:
     """What two answers must share to agree: "Yes, there is a bus" agrees with "Yes", not with "No, there is no bus"."""
@@ -47,7 +50,7 @@ class ConsensusHead(Head):
     def rank(self, questions: Sequence[Question], outputs: TeamOutputs) -> Ranking:
         rows = by_question(outputs)
         texts = [responses_of(_likeliest_first(row)) for row in rows]
-        values = pad_sequence([_agreement(responses) for responses in texts], batch_first=True)
+        values = pad_sequence(list(map(_agreement, questions, texts, strict=True)), batch_first=True)
         uncertainty = torch.tensor([answer_uncertainty(row, responses_of(row)) for row in rows])
         return Ranking(values, texts, uncertainty, rectified=values, supported=torch.ones(len(rows), dtype=torch.bool))
 
@@ -58,10 +61,23 @@ def _likeliest_first(outputs: Sequence[MemberOutput]) -> Sequence[MemberOutput]:
     return sorted(outputs, key=lambda output: -(output.log_likelihood or 0))
 
 
-def _agreement(responses: Sequence[str]) -> torch.Tensor:
-    """`(responses,)` each one's mean overlap with all of them."""
-    bags = [Counter(gist(text).split()) for text in responses]
-    return torch.tensor([sum(overlap(bag, other) for other in bags) / len(bags) for bag in bags])
+def _agreement(question: Question, responses: Sequence[str]) -> torch.Tensor:
+    """`(responses,)` each one's mean overlap with all of them.
+
+    Sentences overlap by repeating the question. So where a word or phrase is wanted, a response counts by how much
+    of it the others contain, and by its brevity, unless most members gave the same.
+    """
+    gists = list(map(gist, responses))
+    bags = [Counter(text.split()) for text in gists]
+    if answer_length(question) != "short" or max(bag.total() for bag in bags) <= PHRASE_WORDS:
+        return torch.tensor([sum(overlap(bag, other) for other in bags) / len(bags) for bag in bags])
+    is_majority = [bool(text) and gists.count(text) > len(gists) / 2 for text in gists]
+    if any(is_majority):
+        return torch.tensor(is_majority).float()
+    asked = set(gist(question.text).split())
+    news = [Counter({word: count for word, count in bag.items() if word not in asked}) or bag for bag in bags]
+    support = [sum((own & other).total() for other in news) / (len(news) * own.total() or 1) for own in news]
+    return torch.tensor([own / max(1, bag.total() / SHORT_WORDS) for own, bag in zip(support, bags, strict=True)])
 
 
 class LikelihoodHead(Head):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import stats
 from scipy.optimize import isotonic_regression
 
-from ..data.splits import count_groups
+from ..data.splits import count_groups, one_per_group
 from ..evaluation.intervals import standard_error
 
 CONFIDENCE = 0.9
@@ -80,8 +80,8 @@ def _rates(answers: Confidences, thresholds: NDArray) -> tuple[NDArray, NDArray]
 def plan(tuning: Confidences, test: Confidences, max_error: float, seed: int) -> NDArray:
     """The thresholds to test, strictest first. They do not depend on which test rows are wrong.
 
-    Testing ends at the first failure, and the strictest thresholds fail for want of rows. So the sequence starts
-    where it verifies most in simulations, each on error rates that the tuning rows leave plausible.
+    Testing ends at the first failure, and the strictest thresholds fail for want of rows. So the sequence has
+    the start and the steps that verify most in simulations, each on error rates that the tuning rows leave plausible.
     """
     thresholds = _thresholds(test, max_error)
     share, wrong = _rates(tuning, thresholds)
@@ -89,10 +89,16 @@ def plan(tuning: Confidences, test: Confidences, max_error: float, seed: int) ->
     counts = np.rint(_rates(test, thresholds)[0] * count_groups(test.groups))
     # A simulated set has other counts than this one, for which the thresholds were chosen.
     passed = passes(np.rint(errors * counts / verified.clip(1)), counts, max_error)
-    worth = [((share[start:] + SOME) * passed[:, start:].cumprod(1)).max(1).mean() for start in range(len(thresholds))]
+
+    def worth(steps: list[int]) -> float:
+        return float(((share[steps] + SOME) * passed[:, steps].cumprod(1)).max(1).mean())
+
     # One wrong label would fail a start that allows no error, and no head expects those.
     first = int(len(counts) > 2 and counts[1] <= count_groups(test.groups) / 3)
-    return thresholds[first + int(np.argmax(worth[first:])) :]
+    steps = max((list(range(start, len(thresholds))) for start in range(first, len(thresholds))), key=worth)
+    for step in steps[1:-1]:
+        steps = max(steps, [own for own in steps if own != step], key=worth)
+    return thresholds[steps]
 
 
 def _simulate(
@@ -136,6 +142,24 @@ def verified_threshold(
         return passed[-1] if passed else None
     stricter = [floor, *(threshold for threshold in reversed(passed) if threshold >= floor)]
     return next(filter(holds, stricter), None)
+
+
+def handover_threshold(test: Confidences, max_error: float, seed: int, floor: float = 0.0) -> float | None:
+    """The same bound on all answers together, where a teacher gives those below the threshold and is never wrong.
+
+    Errors only grow as the threshold falls, so the tests begin at the top.
+    """
+    sample = one_per_group(test.groups, seed)
+
+    def holds(threshold: float) -> bool:
+        wrong = test.verified(np.array([threshold]))[0] & test.wrong
+        return (
+            bool(passes(wrong[sample].sum(), len(sample), max_error)) and _upper_bound(wrong, test.groups) <= max_error
+        )
+
+    quantiles = np.quantile(test.confidence, np.linspace(0, 1, 3 * STEPS), method="lower")
+    passed = list(takewhile(holds, np.unique(quantiles.clip(floor))[::-1].tolist()))
+    return passed[-1] if passed and passed[-1] <= test.confidence.max() else None
 
 
 def _upper_bound(wrong: NDArray, groups: NDArray) -> float:

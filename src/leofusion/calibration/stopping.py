@@ -36,7 +36,6 @@ class TradeOff(NamedTuple):
     regret: float
     stops: list[float | None]
     cost_spread: float = 0.0  # the standard deviation over rows
-    reaching_the_last: float = 1.0  # the share of rows
 
 
 class CostLimit(NamedTuple):
@@ -124,5 +123,4 @@ def best_stops(early: Mapping[int, EarlyAnswers], spent: NDArray, price: float, 
             regrets = np.where(confidence >= stop, regret, regrets)
             sizes = np.where(confidence >= stop, size, sizes)
     paid = spent[sizes - 1]
-    reaching = float(np.mean(sizes == len(spent)))
-    return TradeOff(float(paid.mean()), float(regrets.mean()), stops, float(paid.std()), reaching)
+    return TradeOff(float(paid.mean()), float(regrets.mean()), stops, float(paid.std()))

@@ -13,7 +13,7 @@ from ..evaluation.classes import Classes
 from ..modeling.novelty import option_set_key
 from ..pipelines.results import CONFIDENCE_MARGIN
 from .class_bound import ENOUGH, class_floor, seen_floor, too_rare
-from .error_bound import fewest_groups, verified_threshold
+from .error_bound import fewest_groups, handover_threshold, verified_threshold
 from .outcomes import Outcomes
 
 COVERAGES = (0.8, 0.9, 0.95, 0.99)
@@ -67,6 +67,8 @@ def calibrate(task: TaskConfig, tuning: Outcomes | None, test: Outcomes, classes
         if protect_classes:
             seen = seen_floor(list(zip(answers, labels, strict=True)), names, seed)
             floor = max(seen, class_floor(answers[-1], labels[-1], names, seed))
+        if task.teacher:
+            return handover_threshold(answers[-1], max_error, seed, floor)
         expected = answers[0].as_expected() if tuning is None else answers[0]
         return verified_threshold(expected, answers[-1], max_error, seed, floor)
 

@@ -105,9 +105,7 @@ class CostSearch:
         dearest_price = 1 / costs.min()
         if self.goal.teacher_cost is not None:
             allowed = PROVABLE * self.goal.max_error
-            point = _last_that(
-                lambda own: own.regret <= allowed * (1 - own.reaching_the_last), at, 1e-4 / spent[-1], 2 / costs[-1]
-            )
+            point = _last_that(lambda own: own.regret <= allowed, at, 1e-4 / spent[-1], 2 / costs[-1])
             return -(point.cost if point else spent[-1]) / self.goal.teacher_cost
         point = at(self.price)
         limit = self.limit
