@@ -149,4 +149,28 @@ def no_embeddings(seed: int) -> Iterator[Finding]:
     yield asked("Endpoints, after `recalibrate`", vqa, served(NEW_ROWS))
 
 
-SCENARIOS = (changes, copies, rare_class, no_embeddings)
+def few_labels(seed: int) -> Iterator[Finding]:
+    """Each row has to serve the choice of a team, the head and the threshold."""
+    random = np.random.default_rng([seed, 4])
+    yield asked("200 labels", fitted(quiz(random, 200, skill=1.8), seed), quiz(random, NEW_ROWS, skill=1.8))
+
+
+def probes(seed: int) -> Iterator[Finding]:
+    """Only a member's features tell the classes apart, and there are nearly as many of them as labels."""
+    random = np.random.default_rng([seed, 5])
+    direction = random.normal(size=100) * 0.16
+
+    def parts(count: int) -> list:
+        rows = inspections(random, random.integers(2, size=count), skill=0)
+        for row in rows:
+            features = random.normal(size=100) + direction * (1 - 2 * row["answer_index"])
+            row |= {
+                "first::embedding": features.tolist(),
+                "truth::": softmax(features @ direction * np.array([1, -1])).tolist(),
+            }
+        return rows
+
+    yield asked("Probes on 100 features, with 300 labels", fitted(parts(300), seed), parts(NEW_ROWS))
+
+
+SCENARIOS = (changes, copies, rare_class, no_embeddings, few_labels, probes)

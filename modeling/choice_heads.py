@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -43,7 +44,7 @@ class ChoiceFeatures:
     def gather(cls, questions: Sequence[Question], outputs: TeamOutputs) -> ChoiceFeatures:
         by_member = [[output.log_probs for output in member if output.log_probs is not None] for member in outputs]
         log_probs = torch.stack([pad_sequence(member, batch_first=True) for member in by_member], dim=1)
-        keys = torch.tensor([_option_keys(question, log_probs.shape[2]) for question in questions])
+        keys = torch.tensor([_option_keys(tuple(question.choices or ()), log_probs.shape[2]) for question in questions])
         offered = keys != 0
         log_probs = log_probs.clamp(min=LOG_FLOOR) * offered[:, None]
         question_keys = torch.tensor([text_key(" ".join(words_of(question.text))) for question in questions])
@@ -79,7 +80,9 @@ class ChoiceFeatures:
         return Ranking(values, texts=None, uncertainty=mutual_information(probs), rectified=mean, supported=supported)
 
 
-def _option_keys(question: Question, width: int) -> list[int]:
+@lru_cache(maxsize=4096)
+def _option_keys(choices: tuple[str, ...], width: int) -> list[int]:
+    question = Question("", choices=choices)
     keys = [0] * width
     for position, option in zip(question.offered, question.options, strict=True):
         keys[position] = option_key(option)

@@ -36,7 +36,7 @@ def test_copies_of_a_row_are_no_further_evidence():
     assert 0.95**enough <= 0.1 < 0.95 ** (enough - 1)
     assert verified_threshold(flawless(200, 1), flawless(enough - 1, 50), 0.05, 0) is None
     assert verified_threshold(flawless(200, 1), flawless(enough, 1), 0.05, 0) is not None
-    assert groups_needed(flawless(200, 1), 0.05) == enough
+    assert groups_needed(np.zeros(200), 0.05, growth=np.ones_like) == enough
 
 
 def test_conformal_floors_cover_as_promised():

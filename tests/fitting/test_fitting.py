@@ -24,7 +24,7 @@ def test_the_folder_holds_numbers_and_code_but_no_row(folder):
     for path in folder.iterdir():
         assert not re.search(rb"Which is it|option \d{5}", path.read_bytes())
     config = json.loads((folder / "config.json").read_text())
-    assert (config["format_version"], config["manifest"]["seed"]) == (2, 3)
+    assert (config["format_version"], config["manifest"]["seed"]) == (3, 3)
     assert config["manifest"]["choice"]["pool"].keys() == {"ace", "<script>|$b_$", "dud"}
 
 
@@ -45,7 +45,15 @@ def test_an_ensemble_is_not_overwritten_unasked(folder):
         fit(folder.parent / "records.jsonl", folder)
 
 
-def test_held_out_labels_change_the_figures_and_nothing_that_was_chosen():
+def test_cross_fitted_figures_do_not_flatter_the_luckiest_of_many_members():
+    duds = dict.fromkeys(map(str, range(14)), 0.0)
+    figures = [fitted(choice_rows(40, seed, skills=duds), max_members=2).config.manifest["choice"] for seed in range(3)]
+    luckiest = np.mean([max(member["score"] for member in own["pool"].values()) for own in figures])
+    assert np.mean([own["held_out"]["score"]["value"] for own in figures]) < 0.31 < 0.35 < luckiest
+
+
+def test_held_out_labels_change_the_figures_and_nothing_that_was_chosen(monkeypatch):
+    monkeypatch.setattr("leofusion.fitting.building.CROSS_FITTED_GROUPS", 100)
     rows = choice_rows(300)
     aside = held_out(record_set_of(rows).groups, "choice", 0)
     spoilt = [row | {"answer_index": (row["answer_index"] + int(a)) % 4} for row, a in zip(rows, aside, strict=True)]
@@ -71,7 +79,8 @@ def test_recorded_cost_puts_the_cheap_member_first():
 
 def test_twenty_rows_fit_but_verify_nothing_and_say_how_many_would(tmp_path, caplog):
     vqa = pipeline("v3fusion-vqa", model=str(fit(written(tmp_path / "r.jsonl", choice_rows(20)), tmp_path / "out")))
-    assert re.search(r"Nothing is verified.* needs (about|at least) \d+", caplog.text)
+    assert "Nothing is verified" in caplog.text
+    assert re.match(r"About \d+ more labels", vqa.model.config.manifest["choice"]["advice"])
     rows = choice_rows(300, seed=1)
     assert not any(result["verified"] for result in vqa(rows))
     assert accuracy(vqa.model, rows) > 0.7

@@ -14,7 +14,7 @@ from ..data.splits import count_groups, one_per_group
 from ..evaluation.intervals import standard_error
 
 CONFIDENCE = 0.9
-STEPS = 60  # thresholds, at most
+STEPS = 40  # thresholds, at most
 SIMULATIONS = 400
 SOME = 0.5  # what verifying anything at all is worth, as a share of the rows
 

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..calibration.out_of_fold import FoldTeam, OutOfFold
+from ..calibration.train_stop_gate import gated_views
 from ..configuration.manifest import SearchLog
 from ..data.splits import Fold, count_groups, split_off
 from ..modeling.choice_heads import ChoiceHead
@@ -100,5 +101,6 @@ def team_for_the_cost(
     if not settings.teacher:
         belief = values(frozenset(range(len(records.names))))
         worth = belief.lerp(worth, len(rows) / (len(rows) + BELIEF_ROWS))
-    search = CostSearch(values, worth, records.costs, settings.goal, count_groups(records.groups[rows]))
+    gated = gated_views(records.take(rows), settings.pool, values, settings.seed)
+    search = CostSearch(values, worth, records.costs, settings.goal, count_groups(records.groups[rows]), gated)
     return search.best_team(limit)

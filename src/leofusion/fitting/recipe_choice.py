@@ -80,7 +80,8 @@ class ChoiceSearch:
         """One choice at a time: trying every combination costs ten times as much, and overfits the folds."""
         chosen = Design("cost" if self.by_cost else "greedy", self.limit)
         for head in CHOICE_HEADS:
-            chosen = self._if_better(replace(chosen, head=head), chosen)
+            if head != "mlp" or chosen.head != "pool":  # it is slow, and adds to a stack
+                chosen = self._if_better(replace(chosen, head=head), chosen)
         chosen = self._if_better(replace(chosen, debias=True), chosen)
         if self.by_cost:
             return chosen

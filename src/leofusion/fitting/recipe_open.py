@@ -8,6 +8,7 @@ import torch
 
 from ..calibration.out_of_fold import OutOfFold, top_scores
 from ..calibration.thresholds import platt
+from ..calibration.train_stop_gate import gated_views
 from ..configuration.manifest import Candidate, SearchLog
 from ..data.splits import Fold, count_groups, folds
 from ..evaluation.intervals import clearly_loses
@@ -154,7 +155,8 @@ class OpenSearch:
 
     def _by_cost(self) -> list[int]:
         groups = count_groups(self.records.groups)
-        search = CostSearch(self.values, self.candidate_scores, self.records.costs, self.settings.goal, groups)
+        gated = gated_views(self.records, self.settings.pool, self.values, self.settings.seed)
+        search = CostSearch(self.values, self.candidate_scores, self.records.costs, self.settings.goal, groups, gated)
         return search.best_team(self.settings.max_members or TEAM_LIMIT)
 
     def _greedy(self, among: list[int], limit: int) -> list[int]:

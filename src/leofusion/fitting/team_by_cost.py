@@ -1,6 +1,6 @@
 """Picks a team, its order and its stops together, where members differ in cost. A beam search over cascades."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -46,6 +46,7 @@ class CostSearch:
         values: For some members, `(rows, candidates)` as in `Ranking`.
         worth: `(rows, candidates)` what each would score.
         groups: How many the rows form.
+        gated: For some members, `(rows,)` what a stop after that one alone may go by in place of its confidence.
     """
 
     def __init__(
@@ -55,12 +56,14 @@ class CostSearch:
         costs: NDArray,
         goal: Goal,
         groups: int,
+        gated: Mapping[int, torch.Tensor],
     ) -> None:
         self.values = values
         self.worth = worth
         self.costs = costs
         self.goal = goal
         self.limit = None if goal.max_cost is None else CostLimit(goal.max_cost, groups, UNFAMILIAR_SHARE)
+        self.gated = gated
         self.answers = cache(self._answers)
         self.merit = cache(self._merit)
         self.alone = np.array([float(self.answers(frozenset([member])).worth.mean()) for member in range(len(costs))])
@@ -91,7 +94,12 @@ class CostSearch:
 
     def _merit(self, team: Team) -> float:
         steps = [self.answers(frozenset(team[:size])) for size in range(1, len(team) + 1)]
-        costs = self.costs[list(team)]
+        ways = [steps]
+        if team[0] in self.gated:
+            ways.append([Answers(self.gated[team[0]], steps[0].worth), *steps[1:]])
+        return max(self._cascade_merit(own, self.costs[list(team)]) for own in ways)
+
+    def _cascade_merit(self, steps: list[Answers], costs: NDArray) -> float:
         if self.goal.teacher_cost is not None:
             steps.append(Answers(torch.ones(len(self.worth)), self.worth.new_ones(len(self.worth))))
             costs = np.append(costs, self.goal.teacher_cost)
