@@ -5,10 +5,11 @@ python benchmarks/costs.py DATA/pool_mmbench_logits
 
 import argparse
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from outer_folds import fitted, load_pools, outer_folds, print_row
+from outer_folds import fitted, in_row_order, load_pools, outer_folds, print_row
 
 from leofusion.configuration.ensemble_card import percent
 from leofusion.evaluation.intervals import paired_gain, share
@@ -28,30 +29,37 @@ def billions(name: str) -> float:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pool", type=Path)
-parser.add_argument("--tuning", action="store_true", help="score a fifth that defaults may be tuned on")
 arguments = parser.parse_args()
 
 pool = load_pools(arguments.pool)["choice"]
 for name, outputs in zip(pool.names, pool.outputs, strict=True):
     for row, output in zip(pool.rows, outputs, strict=True):
         row[f"{name}::cost"] = output.cost = billions(name)
-if arguments.tuning:
-    pool = pool.take(outer_folds(pool)[0][0])
-train, test = map(pool.take, outer_folds(pool)[0])
 largest = pool.names.index(LARGEST)
+untuned = outer_folds(pool)[0][1]
 
-print_row("Fit", "Team", "Cost", "Accuracy", f"Gain over {LARGEST}", "Agreement with it")
-for settings in ({"max_cost": 8}, {"max_cost": 17}, {}, {"teacher": LARGEST}):
-    vqa = fitted(train, **settings)
-    results = vqa(test.rows)
-    picks = [result["answer_index"] for result in results]
-    scores = test.option_scores[range(len(test)), picks].numpy()
-    agrees = test.votes[range(len(test)), largest, picks].numpy()
-    print_row(
-        settings or "default",
-        ", ".join(vqa.tasks["choice"].members),
-        f"{np.mean([result['cost'] for result in results]):.1f}",
-        percent(share(scores, test.groups)),
-        percent(paired_gain(scores, test.member_scores[:, largest], test.groups), "+"),
-        percent(share(agrees, test.groups)),
-    )
+
+def by_fold(settings: dict) -> Iterator[dict[str, np.ndarray]]:
+    for train, test in (map(pool.take, fold) for fold in outer_folds(pool)):
+        results = fitted(train, **settings)(test.rows)
+        picks = [result["answer_index"] for result in results]
+        yield {
+            "cost": np.array([result["cost"] for result in results]),
+            "scores": test.option_scores[range(len(test)), picks].numpy(),
+            "agrees": test.votes[range(len(test)), largest, picks].numpy(),
+        }
+
+
+print_row("Fit", "Rows", "Cost", "Accuracy", f"Gain over {LARGEST}", "Agreement with it")
+for settings in ({"max_cost": 17}, {"teacher": LARGEST}):
+    run = in_row_order(pool, by_fold(settings))
+    for label, rows in {"all": np.arange(len(pool)), "the untuned fifth": untuned}.items():
+        groups = pool.groups[rows]
+        print_row(
+            settings,
+            label,
+            f"{run['cost'][rows].mean():.1f}",
+            percent(share(run["scores"][rows], groups)),
+            percent(paired_gain(run["scores"][rows], pool.member_scores[rows, largest], groups), "+"),
+            percent(share(run["agrees"][rows], groups)),
+        )

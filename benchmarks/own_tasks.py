@@ -6,6 +6,7 @@ It records the encoders once, in about 35 minutes of one core without bfloat16.
 """
 
 import argparse
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,7 @@ def main() -> None:
     parser.add_argument("--records", type=Path, default=Path("records"))
     parser.add_argument("--draws", type=int, default=5, help="of each count of labels")
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", module="sklearn")  # of classes with one row
     print_row(
         *("Task", "Labels", "Ensemble", "No labels", "DINOv2's probe", "SigLIP's probe", "Gain over the best"),
         *("Consulted", "Verified", "Wrong among those"),

@@ -80,7 +80,7 @@ def test_recorded_cost_puts_the_cheap_member_first():
 def test_twenty_rows_fit_but_verify_nothing_and_say_how_many_would(tmp_path, caplog):
     vqa = pipeline("v3fusion-vqa", model=str(fit(written(tmp_path / "r.jsonl", choice_rows(20)), tmp_path / "out")))
     assert "Nothing is verified" in caplog.text
-    assert re.match(r"About \d+ more labels", vqa.model.config.manifest["choice"]["advice"])
+    assert re.search(r"(about|at least) \d+ in all", vqa.model.config.manifest["choice"]["advice"])
     rows = choice_rows(300, seed=1)
     assert not any(result["verified"] for result in vqa(rows))
     assert accuracy(vqa.model, rows) > 0.7

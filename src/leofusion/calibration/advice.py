@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import nnls
 
 from ..configuration.configuration_v3fusion import TaskConfig
-from ..data.splits import count_groups, one_per_group
-from ..pipelines.results import calibrated
-from .error_bound import groups_needed
+from ..data.splits import count_groups
+from .error_bound import Confidences, groups_needed
 from .outcomes import Outcomes
 
+REACH = 5  # times the labels, beyond which the curve is a guess
 WORTH_LABELLING = 0.005  # what twice the labels have to add to the score
 
 
@@ -37,24 +37,31 @@ class LearningCurve:
         return (self.floor + self.excess / np.sqrt(share)) / (self.floor + self.excess)
 
 
-def advise(task: TaskConfig, test: Outcomes, curve: LearningCurve, seed: int) -> str:
-    policy = task.policy()
-    answers = test.confidences(policy)
+def advise(task: TaskConfig, test: Outcomes, curve: LearningCurve) -> str:
+    answers = test.confidences(task.policy())
     rows = "rows" if task.teacher else "labels"
-    if policy.threshold is None and task.max_error is not None:
-        groups = count_groups(test.groups)
-        sample = answers.take(one_per_group(answers.groups, seed))
-        scores = np.array([calibrated(confidence, *policy.calibration or (1, 0)) for confidence in sample.confidence])
-        # A threshold follows the confidence, whatever the calibration makes of it.
-        chance_wrong = np.where(sample.eligible, 1 - (scores + sample.confidence) / 2, 1)
-        needed = groups_needed(chance_wrong, task.max_error, lambda sizes: curve.errors_left(sizes / groups))
-        if needed is None and sample.eligible.mean() < 0.5:
-            return f"More {rows} of the rare classes, or of like questions, would help most."
+    groups = count_groups(test.groups)
+    if task.max_error is not None and task.policy().threshold is None:
+        needed = groups_needed(_chance_wrong(answers), task.max_error, lambda sizes: curve.errors_left(sizes / groups))
+        if needed is None and answers.eligible.mean() < 0.5:
+            return f"More {rows} of the rare classes would help most."
         if needed is None:
-            return f"A stronger member would help most: more {rows} would verify nothing at this --max-error."
-        more = max(needed - groups, groups / 2) * len(test.groups) / groups
-        return f"About {float(f'{more:.1g}'):,.0f} more {rows}, of random pictures, would help most: to verify answers."
+            return f"A stronger member would help most: more {rows} would verify little at this --max-error."
+        in_all = _rounded_up(np.clip(needed / groups, 1.5, REACH) * len(test.groups))
+        how_many = "at least" if needed > REACH * groups else "about"
+        return f"More {rows} would help most: {how_many} {in_all:,} in all, to verify answers."
     gain = float(answers.wrong.mean() * (1 - curve.errors_left(2)))
     if gain >= WORTH_LABELLING:
         return f"More {rows} would help most: twice as many would add about {100 * gain:.1f} points."
     return f"Twice the {rows} would add under half a point. Another kind of member would help most."
+
+
+def _chance_wrong(answers: Confidences) -> NDArray:
+    """Surest first: halfway between the head's own chance, which is steady, and what happened, which is unbiased."""
+    chances = np.where(answers.eligible, (1 - answers.confidence + answers.wrong) / 2, 1)
+    return chances[np.argsort(-answers.confidence, kind="stable")]
+
+
+def _rounded_up(count: float) -> int:
+    scale = 10 ** int(np.log10(count))
+    return int(next(step * scale for step in (1.5, 2, 3, 5, 7, 10) if step * scale >= count))

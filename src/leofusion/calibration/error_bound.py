@@ -169,17 +169,18 @@ def _upper_bound(wrong: NDArray, groups: NDArray) -> float:
 
 
 def groups_needed(chance_wrong: NDArray, max_error: float, growth: Callable[[NDArray], NDArray]) -> int | None:
-    """About how many groups would let some threshold pass; `None` if no number would.
+    """About how many groups would let some threshold pass in most fits; `None` if no number would.
 
     Args:
-        chance_wrong: `(groups,)` of one row each; 1 where it cannot be verified.
+        chance_wrong: `(rows,)` surest first; 1 where it cannot be verified.
         growth: For numbers of groups, the factor by which those chances would have fallen.
     """
     shares = np.arange(1, len(chance_wrong) + 1) / len(chance_wrong)
-    rates = np.sort(chance_wrong).cumsum() / len(chance_wrong)
+    rates = chance_wrong.cumsum() / len(chance_wrong)
     some = np.unique(np.linspace(len(shares) // 5, len(shares) - 1, STEPS).astype(int))  # a fifth, at least
     sizes = np.unique(np.geomspace(fewest_groups(max_error), 100_000, 150).astype(int))[:, None]
-    errors = sizes * rates[some] * growth(sizes)
+    expected = sizes * rates[some] * growth(sizes)
+    errors = expected + np.sqrt(expected)
     verified = np.floor(sizes * shares[some] + 1e-9)
     # The binomial test, for a number of errors that need not be whole.
     enough = (stats.beta.sf(max_error, errors + 1, (verified - errors).clip(1e-9)) <= 1 - CONFIDENCE).any(1)

@@ -166,7 +166,7 @@ def _fit_task(model: V3FusionModel, records: RecordSet, recipe: str, settings: F
         "held_out": figures,
         "cross_fitted": is_cross_fitted,
         "cost_unit": records.cost_unit,
-        "advice": advise(task, outcomes, LearningCurve.through(team.losses), settings.seed),
+        "advice": advise(task, outcomes, LearningCurve.through(team.losses)),
     }
 
     if unverified and team.refit and not is_cross_fitted:

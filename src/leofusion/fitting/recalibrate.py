@@ -135,6 +135,6 @@ def _calibrate_on(ensemble: V3FusionModel, records: RecordSet, max_error: float,
     manifest["recalibrated"] = True
     manifest["cross_fitted"] = False
     manifest["cost_unit"] = records.cost_unit
-    manifest["advice"] = advise(task, outcomes, LearningCurve(), seed)
+    manifest["advice"] = advise(task, outcomes, LearningCurve())
     ensemble.config.tasks[kind] = task.to_dict()
     remember(ensemble, records.rows)
