@@ -114,6 +114,8 @@ def ensemble_card(config: V3FusionConfig) -> str:
     ]
     if config.question is not None:
         lines.append("The config holds the one question that they were fitted on, and its options, as text.")
+    if config.fields:
+        lines.append("The config holds the names and questions of the fields that they were fitted on, as text.")
     if config.namer is not None:
         lines.append(
             f"Where the question is only which of some things a picture shows, {_plain(config.namer)} answers."

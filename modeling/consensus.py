@@ -67,6 +67,8 @@ def _agreement(question: Question, responses: Sequence[str]) -> torch.Tensor:
     Sentences overlap by repeating the question. So where a word or phrase is wanted, a response counts by how much
     of it the others contain, and by its brevity, unless most members gave the same.
     """
+    if question.answer_type not in (None, "text"):  # values are the same or not
+        return torch.tensor([responses.count(response) / len(responses) for response in responses])
     gists = list(map(gist, responses))
     bags = [Counter(text.split()) for text in gists]
     if answer_length(question) != "short" or max(bag.total() for bag in bags) <= PHRASE_WORDS:

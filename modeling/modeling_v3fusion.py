@@ -22,13 +22,24 @@ from .led_head import LedHead
 from .novelty import ImageNovelty, WordingNovelty
 from .probe_head import ProbeHead
 from .stop_gate import StopGate, gate_inputs
+from .value_head import ValueHead
 
 if TYPE_CHECKING:  # Remote code is found by its imports: this one keeps the pipeline in every saved copy.
     from ..pipelines.pipeline_v3fusion import V3FusionPipeline  # noqa: F401
 
 HEAD_TYPES: dict[str, type[Head]] = {
     head.type_name: head
-    for head in (MeanHead, PaperMlp, SymmetricHead, ProbeHead, ConsensusHead, LikelihoodHead, AnswerRanker, LedHead)
+    for head in (
+        MeanHead,
+        PaperMlp,
+        SymmetricHead,
+        ProbeHead,
+        ConsensusHead,
+        LikelihoodHead,
+        ValueHead,
+        AnswerRanker,
+        LedHead,
+    )
 }
 # Format 1 kept each module's weights under `tensors`.
 FORMAT_1_KEYS = {rf"\.tensors\.{old}$": f".{new}" for old, new in FORMAT_1_NAMES.items()} | {r"\.tensors\.": "."}

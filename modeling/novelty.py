@@ -95,7 +95,7 @@ def _views(question: Question) -> list[set[str]]:
         set(words),
         set(map(" ".join, pairwise(["^", *words, "$"]))),
         {f"#{word}" for word in words_of(" ".join(question.options))},
-        {"|" + "|".join(option_set(question.options))},
+        {"|" + "|".join(option_set(question.options)) + (question.answer_type or "") + question.system},
     ]
 
 

@@ -14,7 +14,7 @@ from ..processing.questions import Question, RowError
 from ..processing.tile_budget import not_a_sliver
 from .members import ImageCache, Runtime
 
-CAPTION = "this is a photo of {option}."
+CAPTION = "a photo of a {option}."
 SIGLIP_TOKENS = 64  # it pools the last position, and was trained on texts that are padded to this length
 
 

@@ -11,6 +11,7 @@ from ..configuration.configuration_v3fusion import MemberConfig
 from ..processing.member_outputs import Usage
 
 MARGIN = 1.1  # on the most tokens that a member's requests have been billed for, against our guess
+TELLING_TOKENS = 51  # a request that is guessed to have fewer is no question, and says nothing of those
 LONG_RUN = 50  # rows, from which an estimate is logged
 
 logger = logging.getLogger("leofusion")
@@ -97,6 +98,8 @@ class Ledger:
             return
         cost = most if bill.usage is None else member.cost_of(*bill.usage) or 0.0
         self.spent += cost
+        if guess.input_tokens < TELLING_TOKENS:
+            return
         if member.name not in self._billed_per_guessed and self.rows >= LONG_RUN and cost:
             message = "%s: by its first reply, about %.3g if it is asked all %s rows."
             logger.warning(message, member.name, cost * self.rows, f"{self.rows:,}")

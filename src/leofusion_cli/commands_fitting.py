@@ -42,6 +42,7 @@ def fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", help="folders of pictures, files of questions, or records")
     output_options(parser)
     reading_options(parser)
+    fields_options(parser)
     parser.add_argument("--labels", metavar="FILE", help=LABELS_HELP)
     parser.add_argument(
         "--members", nargs="+", type=member, metavar="ID", help="the pool: columns of records, or models to record"
@@ -62,6 +63,7 @@ def fit(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--led-minutes", type=float, help="the longest that LED trains (45)")
     parser.add_argument("--data-note", help="for the model card: what the data is, and its licence")
     parser.add_argument("--seed", type=int)
+    prompt_options(parser)
     runtime_options(parser)
     hub_options(parser)
 

@@ -53,7 +53,7 @@ def test_cross_fitted_figures_do_not_flatter_the_luckiest_of_many_members():
 
 
 def test_held_out_labels_change_the_figures_and_nothing_that_was_chosen(monkeypatch):
-    monkeypatch.setattr("leofusion.fitting.building.CROSS_FITTED_GROUPS", 100)
+    monkeypatch.setattr("leofusion.fitting.task_fitting.CROSS_FITTED_GROUPS", 100)
     rows = choice_rows(300)
     aside = held_out(record_set_of(rows).groups, "choice", 0)
     spoilt = [row | {"answer_index": (row["answer_index"] + int(a)) % 4} for row, a in zip(rows, aside, strict=True)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from transformers import AutoConfig, pipeline
 
-from leofusion import fit, read_questions
+from leofusion import MemberOutput, fit, read_questions
 from leofusion.data.review_log import Entry, entry_line
 from leofusion.fitting import default_pool, pool_recording
 from leofusion.fitting.screening import Trial, why_not
@@ -13,6 +13,7 @@ from leofusion.inference import recorder
 from leofusion_cli.main import main
 from tests.support.isolation import run_without_leofusion
 from tests.support.tiny_encoders import COLOURS, class_folders, coloured, tiny_image_encoder, tiny_image_text
+from tests.support.tiny_leo import picture
 
 QUESTION = "Which product is this?"
 
@@ -159,3 +160,34 @@ def test_an_equal_member_is_seldom_dropped_and_a_cheaper_one_never():
     pairs = [[Trial((random.random(24) < 0.7).astype(float), cost) for cost in (1.5, 1)] for _ in range(300)]
     assert np.mean([why_not(dearer, {"rival": cheaper}) is not None for dearer, cheaper in pairs]) <= 0.02
     assert why_not(Trial(np.zeros(48), 1), {"rival": Trial(np.ones(48), 2)}) is None
+
+
+class Clerk:
+    """Reads the number that a scan's width stands for. It always gets the date, and often not the total."""
+
+    version = "1"
+
+    def answer(self, questions):
+        outputs = []
+        for question in questions:
+            number = question.pictures[0].width - 20
+            total = f"RM {number + number % 2}.50"
+            is_date = question.answer_type == "date"
+            text = f"{1 + number % 28:02}/{1 + number // 28:02}/2018" if is_date else total
+            outputs.append(MemberOutput(text=text, log_likelihood=-0.1 if is_date else -1.0))
+        return outputs
+
+
+def test_a_fit_on_documents_learns_the_order_of_dates_and_verifies_the_field_that_can_be(tmp_path):
+    rows = [
+        {"image": picture(20 + n, 20, seed=n), "date": f"2018-{1 + n // 28:02}-{1 + n % 28:02}", "total": n + 0.5}
+        for n in range(100)
+    ]
+    folder = fit(rows, tmp_path / "out", fields={"date": "date", "total": "number"}, members=[Clerk()])
+    fields = pipeline("v3fusion-vqa", model=str(folder), bind={"Clerk": Clerk()})(picture(20 + 114, 20))["fields"]
+    assert (fields["date"]["value"], fields["date"]["verified"], fields["total"]["verified"]) == (
+        "2018-05-03",
+        True,
+        False,
+    )
+    assert "<td>date</td><td>100</td><td>100.0" in (folder / "report.html").read_text()

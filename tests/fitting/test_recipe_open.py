@@ -36,8 +36,9 @@ def test_the_head_beats_every_member_and_knows_when_it_is_right():
     assert 1 - right[verified].mean() <= 0.05
 
 
-def test_a_head_that_was_trained_on_all_rows_still_spends_what_its_policy_says():
+def test_a_head_that_was_trained_again_still_spends_what_its_policy_says():
     model = fitted(open_rows(300), MEMBERS, max_error=0.001)
+    assert model.config.manifest["open"]["refitted_on_all_rows"]
     vqa = V3FusionPipeline(model)
     for policy in vqa.tasks["open"].policies:
         consulted = [len(result["members"]) for result in vqa(NEW_ROWS[:400], budget=policy.cost)]

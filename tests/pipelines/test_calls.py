@@ -47,3 +47,10 @@ def test_wordy_members_do_not_outvote_a_brief_answer_that_they_contain(responses
     question = Question("What is the sport in the picture?")
     ranking = ConsensusHead().rank([question], [[MemberOutput(text=text)] for text in responses])
     assert ranking.texts[0][ranking.values.argmax()] == answer
+
+
+def test_dates_that_share_their_numbers_do_not_agree():
+    dates = ["2018-03-05", "2018-05-03", "2018-05-03"]
+    question = Question("When?", answer_type="date")
+    ranking = ConsensusHead().rank([question], [[MemberOutput(text=date)] for date in dates])
+    assert ranking.texts[0][ranking.values.argmax()] == "2018-05-03"

@@ -25,7 +25,7 @@ def test_options_get_the_stock_model_s_probabilities(family):
     folder, image = tiny_image_text(family), picture(16, 16)
     padding = {"padding": "max_length", "return_attention_mask": False} if family == "siglip" else {"padding": True}
     texts = AutoTokenizer.from_pretrained(folder)(
-        [f"this is a photo of {name}." for name in OPTIONS], **padding, return_tensors="pt"
+        [f"a photo of a {name}." for name in OPTIONS], **padding, return_tensors="pt"
     )
     pixels = AutoImageProcessor.from_pretrained(folder)(image, return_tensors="pt")
     stock = AutoModel.from_pretrained(folder)(**texts, **pixels).logits_per_image[0].softmax(-1)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from ..configuration.configuration_v3fusion import TaskConfig
@@ -32,12 +32,13 @@ class LearningCurve:
         weights, _ = nnls(terms, list(losses.values()))
         return cls(*weights)
 
-    def errors_left(self, share: ArrayLike) -> NDArray:
+    def errors_left(self, share: NDArray | float) -> NDArray:
         """At that share of today's labels, as a share of today's errors."""
-        return (self.floor + self.excess / np.sqrt(share)) / (self.floor + self.excess)
+        return (self.floor + self.excess / np.sqrt(np.asarray(share))) / (self.floor + self.excess)
 
 
-def advise(task: TaskConfig, test: Outcomes, curve: LearningCurve) -> str:
+def advise(task: TaskConfig, test: Outcomes, curve: LearningCurve, labelled: int) -> str:
+    """`labelled` counts all rows, of which `test` may be a part."""
     answers = test.confidences(task.policy())
     rows = "rows" if task.teacher else "labels"
     groups = count_groups(test.groups)
@@ -47,7 +48,7 @@ def advise(task: TaskConfig, test: Outcomes, curve: LearningCurve) -> str:
             return f"More {rows} of the rare classes would help most."
         if needed is None:
             return f"A stronger member would help most: more {rows} would verify little at this --max-error."
-        in_all = _rounded_up(np.clip(needed / groups, 1.5, REACH) * len(test.groups))
+        in_all = _rounded_up(np.clip(needed / groups, 1.5, REACH) * labelled)
         how_many = "at least" if needed > REACH * groups else "about"
         return f"More {rows} would help most: {how_many} {in_all:,} in all, to verify answers."
     gain = float(answers.wrong.mean() * (1 - curve.errors_left(2)))

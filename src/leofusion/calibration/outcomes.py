@@ -57,15 +57,15 @@ class Outcomes:
     ) -> Outcomes:
         """What the heads' priors and the novelty tests take away is read off the final model, which saw these rows."""
         records = development.take(predictions.rows)
-        outcomes = cls.of_model(model, task, records)
-        for size, ceiling in outcomes.verification_confidence.items():
-            confidence = predictions.values[size].amax(1).double().numpy()
-            is_ranked = outcomes.in_distribution[size] | (records.kind == "choice")
+        ceilings = cls.of_model(model, task, records).verification_confidence if records.kind == "choice" else {}
+        outcomes = cls(records.questions, records.groups)
+        for size, values in predictions.values.items():
+            confidence = values.amax(1).double().numpy()
             outcomes.confidence[size] = confidence
             outcomes.stop_confidence[size] = predictions.stop_confidence(size).double().numpy()
-            outcomes.scores[size] = np.where(is_ranked, predictions.scores(size), outcomes.scores[size])
-            ceiling = ceiling if records.kind == "choice" else np.where(ceiling == UNVERIFIABLE, UNVERIFIABLE, 1)
-            outcomes.verification_confidence[size] = np.minimum(confidence, ceiling)
+            outcomes.verification_confidence[size] = np.minimum(confidence, ceilings.get(size, 1.0))
+            outcomes.scores[size] = predictions.scores(size)
+            outcomes.in_distribution[size] = np.ones(len(records), dtype=bool)
         return outcomes
 
     @classmethod

@@ -45,7 +45,7 @@ def gated_views(
     records: RecordSet, pool: Mapping[str, MemberConfig], values: Callable[[frozenset[int]], torch.Tensor], seed: int
 ) -> dict[int, torch.Tensor]:
     """For each member that is a cheaper view of another's model, `(rows,)` how likely the dearest is to agree."""
-    gated = {}
+    gated: dict[int, torch.Tensor] = {}
     models = [pool[name].model or name for name in records.names]
     for member, name in enumerate(records.names):
         views = [other for other, model in enumerate(models) if model == models[member]]

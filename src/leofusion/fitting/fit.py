@@ -6,25 +6,29 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
-from ..configuration.configuration_v3fusion import MemberConfig, V3FusionConfig
+from ..configuration.configuration_v3fusion import Json, MemberConfig, V3FusionConfig
 from ..configuration.ensemble_card import summary_lines
 from ..configuration.remote_code import upload
 from ..data import QuestionTable, Source, read_questions
+from ..data.field_tables import FieldsArgument
+from ..evaluation.date_order import infer_date_order
 from ..modeling.modeling_v3fusion import is_unedited
 from ..outputs import check_output, staged
-from ..pipelines.member_binding import Members, MemberSource
+from ..pipelines.member_binding import Members, MemberSource, make_slots
 from ..pipelines.members import Runtime
 from ..pipelines.spending import Ledger
 from ..records.member_columns import find_members
 from ..records.reading import build_record_sets
 from ..report.page import write_report
-from .building import RECIPES, build_ensemble
-from .fit_data import read_tables
-from .pool_choice import needs_recording, record_for_fit
+from .building import build_ensemble
+from .fit_data import fields_of, read_tables
+from .pool_choice import RecordingPlan, needs_recording, record_for_fit
 from .recipe import FitSettings
+from .recipes import RECIPES
 
 logger = logging.getLogger("leofusion")
 
@@ -36,9 +40,14 @@ def fit(
     question: str | None = None,
     choices: Sequence[str] | None = None,
     image_root: str | Path | None = None,
+    answer_type: str | None = None,
+    fields: FieldsArgument | None = None,
+    locale: str | None = None,
     labels: str | Path | None = None,
     members: Members | None = None,
     teacher: MemberSource | None = None,
+    system: str | None = None,
+    prompt: str | None = None,
     records: Source | Sequence[Source] | None = None,
     minutes: float | None = None,
     max_cost: float | None = None,
@@ -67,7 +76,8 @@ def fit(
 
     Args:
         data: Pictures in class folders, questions with images, or records; or a list of several. It is read by
-            `read_questions`, with its `question`, `choices`, `image_root` and `columns`.
+            `read_questions`, with its `question`, `choices`, `image_root`, `answer_type`, `fields`, `locale` and
+            `columns`. Without a locale, the labels settle whether the day or the month comes first.
         labels: A file of labels or corrections by id, which win over the data's.
         members: The pool: columns of the records, or what to record, as for `V3FusionPipeline`. By default all that
             were recorded, or else a small open pool that suits the questions.
@@ -87,7 +97,7 @@ def fit(
         led: Whether to train V3Fusion-LED too, from `led_base` and for at most `led_minutes`. The paper's recipe
             trains it for open questions. Its weights can hold the answers that it was trained on.
         data_note: For the model card: what the data is, and its licence.
-        device, dtype, batch_size, trust_remote_members: For recording, as for `V3FusionPipeline`.
+        system, prompt, device, dtype, batch_size, trust_remote_members: For recording, as for `V3FusionPipeline`.
         overwrite: Replace the ensemble that `out` already holds.
         push_to_hub: A Hub repository to upload the ensemble to; `private` if it is new.
 
@@ -110,25 +120,36 @@ def fit(
         raise ValueError(f"A teacher and max_cost need the default recipe, not {recipe!r}.")
     if teacher is not None and max_cost is not None:
         raise ValueError("With a teacher the cost is already the least that keeps max_error; leave out max_cost.")
-    if data is None and records is None:
+    source = records if data is None else data
+    if source is None:
         raise ValueError("Give the data to fit: pictures, questions or records.")
     deadline = time.monotonic() + 60 * (minutes or math.inf)
     folder = Path(out).expanduser()
     check_output(folder, "v3fusion", overwrite)
-    tables = read_tables(records if data is None else data, labels, columns, question, choices, image_root)  # type: ignore[arg-type]
+    reading: Json = {"image_root": image_root, "answer_type": answer_type, "fields": fields, "locale": locale}
+    tables = read_tables(source, labels, question, choices, columns=columns, **reading)
+    asked_fields = tables[0].fields
     settings = FitSettings(max_members, max_error, fitness, search, led, led_base, led_minutes, seed, max_cost)
     dropped: dict[str, str] = {}
     if needs_recording(tables, members):
         runtime = Runtime(device, dtype, batch_size, trust_remote_members, ledger=Ledger(max_spend))
+        slots_of = partial(make_slots, runtime=runtime, system=system, prompt=prompt)
         kept_in = Path(str(records or f"{folder.absolute()}.records")).expanduser()
-        teacher, dropped = record_for_fit(tables, members, teacher, runtime, kept_in, settings, metric, deadline)
+        plan = RecordingPlan(members, teacher, slots_of, runtime, kept_in, deadline)
+        teacher, dropped = record_for_fit(tables, plan, settings, metric)
         tables = [read_questions(kept_in)]
         members = None
+    elif system or prompt:
+        raise ValueError("These are records, whose members have been asked already: leave out system and prompt.")
     pool = _pool(tables, members, teacher)
+    if any("answer_type" in table.columns for table in tables) or answer_type or asked_fields:
+        locale = locale or infer_date_order(chain(*tables), [member.name for member in pool])
+        tables = [table.with_locale(locale) for table in tables]
     record_sets, left_out = build_record_sets(tables, pool, metric, needs_labels=teacher is None)
-    model, findings = build_ensemble(
-        record_sets, pool, recipe, replace(settings, teacher=str(teacher) if teacher else None)
-    )
+    settings = replace(settings, teacher=str(teacher) if teacher else None)
+    model, findings = build_ensemble(record_sets, pool, recipe, settings)
+    model.config.locale = locale
+    model.config.fields = asked_fields or fields_of(row for own in record_sets.values() for row in own.rows)
     model.config.manifest["data"] = data_note
     model.config.manifest["left_out"] = left_out
     for kind in model.config.tasks:

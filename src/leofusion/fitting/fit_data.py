@@ -1,14 +1,16 @@
 """The tables that `fit` is given, with their labels joined and one question for those that state none."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 from ..data import QuestionTable, Source, read_questions
 from ..data.corrections import with_labels
 from ..data.image_marks import image_marks
 from ..data.label_files import read_label_file
+from ..processing.fields import Fields, checked_fields
 from ..processing.questions import Row, cells
 from ..records.member_columns import has_members
 from ..records.runs import rows_to_ask
@@ -19,26 +21,35 @@ ANY_QUESTION = "What is this?"
 def read_tables(
     data: Source | Sequence[Source],
     labels: str | Path | None = None,
-    columns: Mapping[str, str] | None = None,
     question: str | None = None,
     choices: Sequence[str] | None = None,
-    image_root: str | Path | None = None,
+    **reading: Any,
 ) -> list[QuestionTable]:
-    """A list of paths is several tables, and any other list is the rows of one."""
+    """A list of paths is several tables, and any other list is the rows of one. `reading` is for `read_questions`."""
     are_paths = isinstance(data, list | tuple) and all(isinstance(source, str | os.PathLike) for source in data)
-    sources: list[Source] = list(data) if are_paths else [data]  # type: ignore[arg-type]
-    tables = [
-        read_questions(source, columns=columns, question=question, choices=choices, image_root=image_root)
-        for source in sources
-    ]
-    if choices is None:
+    sources = cast("list[Source]", data if are_paths else [data])
+    tables = [read_questions(source, question=question, choices=choices, **reading) for source in sources]
+    if choices is None and not any(table.fields for table in tables):
         tables = _sharing_classes(tables, question or ANY_QUESTION, labels)
     return tables if labels is None else with_labels(tables, labels)
 
 
+def fields_of(rows: Iterable[Row]) -> Fields | None:
+    """Those that recorded rows ask for, if all of them ask for one."""
+    fields = {}
+    for row in rows:
+        name = row.get("field")
+        if not name:
+            return None
+        fields[name] = {"question": row["question"], "type": row["answer_type"]}
+    return checked_fields(fields)
+
+
 def _sharing_classes(tables: list[QuestionTable], question: str, labels: str | Path | None) -> list[QuestionTable]:
     """Folders that ask one question are one task, with all their classes. `review`'s labels say what was asked."""
-    unasked = [table for table in tables if "question" not in table.columns and not has_members(table)]
+    unasked = [
+        table for table in tables if "question" not in table.columns and table.states_images and not has_members(table)
+    ]
     classes = list(dict.fromkeys(name for table in unasked for name in table.choices or ()))
     if unasked and labels is not None:
         reviewed = read_label_file(Path(labels).expanduser()).labels

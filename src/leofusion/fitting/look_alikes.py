@@ -27,7 +27,7 @@ def with_bursts_as_groups(records: RecordSet) -> RecordSet:
     for name in np.unique(classes):
         own = np.flatnonzero((classes == name) & is_free)
         for rows in np.array_split(own, len(own) // AT_ONCE + 1):
-            for first, second in _alike(vectors[rows].numpy(), min(LARGEST_BURST, len(own) // 2)):
+            for first, second in _alike(vectors.numpy()[rows], min(LARGEST_BURST, len(own) // 2)):
                 linked.merge(int(records.groups[rows[first]]), int(records.groups[rows[second]]))
     return replace(records, groups=np.array([linked[group] for group in records.groups.tolist()]))
 

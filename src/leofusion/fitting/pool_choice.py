@@ -1,13 +1,13 @@
 """Whether `fit` has to record, and which members on which rows."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..data import QuestionTable
 from ..data.splits import MIN_GROUPS
-from ..pipelines.member_binding import Members, MemberSource, check_prices, make_slots, share_weights
+from ..pipelines.member_binding import Members, MemberSource, check_prices, share_weights
 from ..pipelines.member_slots import MemberSlot
 from ..pipelines.members import Runtime
 from ..records.member_columns import has_members
@@ -32,41 +32,46 @@ def needs_recording(tables: Sequence[QuestionTable], members: Members | None) ->
     return any(are_questions)
 
 
+@dataclass
+class RecordingPlan:
+    """What the caller asked for. `slots_of` makes members' slots under the caller's `runtime` and prompts."""
+
+    members: Members | None
+    teacher: MemberSource | None
+    slots_of: Callable[[Members], dict[str, MemberSlot]]
+    runtime: Runtime
+    folder: Path
+    deadline: float
+
+
 def record_for_fit(
-    tables: Sequence[QuestionTable],
-    members: Members | None,
-    teacher: MemberSource | None,
-    runtime: Runtime,
-    folder: Path,
-    settings: FitSettings,
-    metric: str | None,
-    deadline: float,
+    tables: Sequence[QuestionTable], plan: RecordingPlan, settings: FitSettings, metric: str | None
 ) -> tuple[str | None, dict[str, str]]:
     """Returns the teacher's name, and why each member that is not in the records was dropped."""
-    slots = {} if members is None else make_slots(members, runtime)
-    teacher_name = None if teacher is None else _with_teacher(slots, teacher, runtime, may_add=members is None)
-    check_prices(slots.values(), runtime.ledger)
+    slots = {} if plan.members is None else plan.slots_of(plan.members)
+    teacher = None if plan.teacher is None else _with_teacher(slots, plan.teacher, plan)
+    check_prices(slots.values(), plan.runtime.ledger)
     rows = _usable_rows(tables, needs_labels=teacher is None)
     marked = MarkedRows()
     with progress("read", len(rows)) as bar:
         for row in rows:
             marked.append(without_images(row, download=True))
             bar.update()
-    if members is None:
-        slots = make_slots(default_pool(marked, runtime.first_device()), runtime) | slots
+    if plan.members is None:
+        slots = plan.slots_of(default_pool(marked, plan.runtime.first_device())) | slots
     share_weights(slots.values())
-    logger.info("Recording %s on %s rows, into %s.", ", ".join(slots), f"{len(rows):,}", folder)
-    settings = replace(settings, teacher=teacher_name)
-    return teacher_name, record_pool(slots, rows, marked, folder, settings, metric, deadline)
+    logger.info("Recording %s on %s rows, into %s.", ", ".join(slots), f"{len(rows):,}", plan.folder)
+    settings = replace(settings, teacher=teacher)
+    return teacher, record_pool(slots, rows, marked, plan.folder, settings, metric, plan.deadline)
 
 
-def _with_teacher(slots: dict[str, MemberSlot], teacher: MemberSource, runtime: Runtime, may_add: bool) -> str:
+def _with_teacher(slots: dict[str, MemberSlot], teacher: MemberSource, plan: RecordingPlan) -> str:
     """Its name. A teacher joins the default pool; in a pool of the caller's it has to be already."""
     if isinstance(teacher, str) and teacher in slots:
         return teacher
-    if isinstance(teacher, str) and not may_add:
+    if isinstance(teacher, str) and plan.members is not None:
         raise ValueError(f"The teacher {teacher!r} is not in the pool: {', '.join(slots)}.")
-    added = make_slots([teacher], runtime)
+    added = plan.slots_of([teacher])
     slots |= added
     return next(iter(added))
 

@@ -21,10 +21,10 @@ from ..records.member_columns import find_members
 from ..records.reading import build_record_sets
 from ..records.record_files import recorded_members
 from ..records.record_set import RecordSet
-from .building import seeded
 from .fit import check_max_error, log_summary, set_edited_card_aside
 from .fit_data import read_tables, without_images
 from .recipe import FitSettings
+from .task_fitting import seeded
 from .teaching import labelled_by
 
 TUNING_SHARE = 0.25  # for the score and the order of the tests; the bound needs rows that neither has seen
@@ -64,7 +64,7 @@ def recalibrate(
         check_max_error(max_error)
     ensemble = V3FusionModel.from_pretrained(model)
     config = ensemble.config
-    tables = read_tables(records, labels, columns)
+    tables = read_tables(records, labels, columns=columns, locale=config.locale)
     rows = [without_images(row) for table in tables for row in table if cells(row).get("sampling") != "chosen"]
     unseen = _unseen(ensemble, rows)
     by_kind = {kind: [row for row in unseen if bool(row["choices"]) == (kind == "choice")] for kind in config.tasks}
@@ -135,6 +135,6 @@ def _calibrate_on(ensemble: V3FusionModel, records: RecordSet, max_error: float,
     manifest["recalibrated"] = True
     manifest["cross_fitted"] = False
     manifest["cost_unit"] = records.cost_unit
-    manifest["advice"] = advise(task, outcomes, LearningCurve())
+    manifest["advice"] = advise(task, outcomes, LearningCurve(), labelled=len(records))
     ensemble.config.tasks[kind] = task.to_dict()
     remember(ensemble, records.rows)

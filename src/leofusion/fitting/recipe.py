@@ -47,7 +47,7 @@ class FittedTeam:
         log: For the manifest.
         best_member, rule, uncertainty_threshold: As in `TaskConfig`.
         refit: Trains the same heads for the same team on other rows.
-        folds: For multiple choice, what each fold's other rows made of the same recipe.
+        folds: Where it can be cross-fitted, what each fold's other rows made of the same recipe.
         losses: The out-of-fold log loss, by the share of the labels that the heads had.
         probed: By member, `(rows,)` out-of-fold scores under a probe of its own.
     """

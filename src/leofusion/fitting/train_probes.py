@@ -77,7 +77,7 @@ def class_keys_of(features: ChoiceFeatures) -> torch.Tensor:
     asked_often = features.offered & (counts[question] >= RECURRING_ROWS)[:, None]
     pairs = paired_keys(features)
     _, first = np.unique(pairs[asked_often].numpy(), return_index=True)
-    options, questions = features.option_keys[asked_often][first].unique(return_counts=True)
+    options, questions = features.option_keys[asked_often][torch.from_numpy(first)].unique(return_counts=True)
     is_own = asked_often & torch.isin(features.option_keys, options[questions > 1])
     keys, counts = torch.where(is_own, pairs, features.option_keys)[features.offered].unique(return_counts=True)
     return keys[counts >= SEEN_ROWS]

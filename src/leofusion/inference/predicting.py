@@ -19,6 +19,7 @@ from ..pipelines.member_binding import Members
 from ..pipelines.member_fingerprints import weights_digest
 from ..pipelines.pipeline_v3fusion import PipelineSettings, RowResult, V3FusionPipeline
 from ..pipelines.results import FieldsResult, Result
+from ..pipelines.spending import Ledger
 from ..processing.answer_values import type_in
 from ..records.journal import Journal, go_on_as_begun
 from ..records.member_journals import what_runs
@@ -162,7 +163,7 @@ def _answer(
     wanted = dict.fromkeys(number for number in range(len(table)) if number not in journal)
     rows = (row for number, row in enumerate(rows_to_ask(table)) if number in wanted)
     vqa.ledger.rows = len(wanted)
-    fresh = _journaled(vqa.answer_windows(rows), iter(wanted), journal)
+    fresh = _journaled(vqa.answer_windows(rows), iter(wanted), journal, vqa.ledger)
     unfinished: dict[int, Mapping[str, object]] = {}
     with progress("predict", len(table), len(table) - len(wanted)) as bar:
         for number, result in zip(wanted, fresh, strict=False):
@@ -211,12 +212,14 @@ def _edited(path: Path) -> FileExistsError:
 
 
 def _journaled(
-    windows: Iterator[list[RowResult]], numbers: Iterator[int], journal: Journal[Finished]
+    windows: Iterator[list[RowResult]], numbers: Iterator[int], journal: Journal[Finished], ledger: Ledger
 ) -> Iterator[RowResult]:
     for window in windows:
         # A row that a member failed on is asked again by the next run.
         results = zip(window, numbers, strict=False)
         journal.add({n: result for result, n in results if isinstance(result, dict) and "failed" not in result})
+        if ledger.is_exhausted:
+            raise ledger.stop()
         yield from window
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..configuration.configuration_v3fusion import Json, MemberConfig, member_from_format_1
+from ..configuration.configuration_v3fusion import WORDING, Json, MemberConfig, member_from_format_1
 from .runs import write_whole, writing
 
 FORMAT_VERSION = 3
@@ -84,7 +84,8 @@ class Journal[T]:
         if header["format_version"] > FORMAT_VERSION:
             raise ValueError(f"{self.path} was written by a newer leofusion; upgrade to read it.")
         begun = header["settings"] if header["format_version"] > 1 else _from_format_1(header["settings"])
-        # What a journal did not note cannot be compared.
+        # What a journal did not note cannot be compared. One from before members had prompts had none.
+        begun = dict.fromkeys(WORDING) | begun
         changed = [name for name, value in self.settings.items() if begun.get(name, value) != value]
         if changed:
             changed = [f"{name} ({begun[name]})" if name.startswith("dtype") else name for name in changed]

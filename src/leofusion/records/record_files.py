@@ -130,12 +130,13 @@ def write_records(path: Path, table: Rows, journals: Mapping[str, MemberJournal]
 def _optional_cells(row: Row) -> dict[str, object]:
     """Only those that say something to us."""
     keys = OPTIONAL_KEYS if type_in(row.get("answer_type")) else ("system",)
-    return {key: row.get(key) for key in keys if row.get(key)}
+    stated = {key: row.get(key) for key in keys if row.get(key)}
+    return stated | {"sampling": "chosen"} if row.get("sampling") == "chosen" else stated
 
 
 def _schema(members: list[RecordedMember], ids_are_numbers: bool, has_questions: bool, stated: set[str]) -> pa.Schema:
     types = {"id": pa.int64() if ids_are_numbers else pa.string(), **QUESTION_COLUMNS}
-    types |= {key: pa.string() for key in OPTIONAL_KEYS if key in stated}
+    types |= {key: pa.string() for key in (*OPTIONAL_KEYS, "sampling") if key in stated}
     if not has_questions:  # where there is such a column, the reader takes an empty cell of it for a fault
         del types["question"]
     for member in members:
