@@ -9,7 +9,7 @@ SERVE = ["pydantic>=2.14", "starlette>=1.11", "uvicorn>=0.59"]
 
 setup(
     name="leofusion",
-    version="0.3.0",
+    version="0.4.0",
     description="Answer questions about images with LEO and V3Fusion, through the Hugging Face interfaces",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -14,10 +14,10 @@ from outer_folds import best_member, load_pools, outer_folds, print_row
 from leofusion.configuration.ensemble_card import percent
 from leofusion.data.splits import split_off
 from leofusion.evaluation.intervals import paired_gain
-from leofusion.fitting.building import seeded
 from leofusion.fitting.recipe import FitSettings, FittedTeam
 from leofusion.fitting.recipe_choice import ChoiceSearch
 from leofusion.fitting.recipe_paper import fuse_team
+from leofusion.fitting.task_fitting import seeded
 from leofusion.records.baselines import baseline_scores
 from leofusion.records.record_set import RecordSet
 from leofusion.selection.diversity import RIVAL_MEASURES

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from leofusion import V3FusionPipeline
-from leofusion.fitting.building import default_recipe
 from leofusion.fitting.recipe import FitSettings
+from leofusion.fitting.recipes import default_recipe
 from leofusion.processing.candidates import read_response
 from tests.support.synthetic_records import (
     Scripted,

@@ -25,7 +25,9 @@ def test_a_stored_ensemble_gives_the_answers_that_it_gave(folder):
         assert {key: result[key] for key in case["result"]} == pytest.approx(case["result"], abs=1e-4)
 
 
-@each_format
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent for path in Path(__file__).parent.glob("v*/leo")), ids=lambda path: path.name
+)
 def test_a_stored_leo_gives_the_logits_that_it_gave(folder):
     model, processor = load(folder / "leo")
     logits = model(**encode(processor, [user(picture(70, 40), "What is it?")])).logits[0, -1, 3:35]

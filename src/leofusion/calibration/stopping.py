@@ -55,6 +55,8 @@ def fit_policies(predictions: OutOfFold, costs: NDArray, limit: CostLimit | None
     frontier = _frontier(predictions, costs)
     whole_team = frontier[-1]
     default = _default(frontier, len(predictions.rows)) if len(predictions.rows) >= MIN_ROWS else whole_team
+    if limit is not None and default is not whole_team:
+        default = _cheapest(frontier, REGRETS[-1])
     if limit is not None and not limit.allows(default, whole_team.cost):
         affordable = [point for point in frontier if limit.allows(point, whole_team.cost)]
         default = min(affordable, key=lambda point: point.regret) if affordable else frontier[0]

@@ -15,6 +15,7 @@ BEAM = 3
 BISECTIONS = 9
 SHORTLIST = 14
 PRICE = 0.005  # the accuracy that is worth as much as one call of the best member
+PRICE_WITHIN_A_LIMIT = 0.0005  # there the caller has said what may be spent
 WORTH_IT = 0.001  # the accuracy, or the share of a teacher's cost, that one more member has to bring
 PROVABLE = 0.7  # of an error rate: what the rows have to show for a bound on it to pass
 UNFAMILIAR_SHARE = 0.03
@@ -67,7 +68,7 @@ class CostSearch:
         self.answers = cache(self._answers)
         self.merit = cache(self._merit)
         self.alone = np.array([float(self.answers(frozenset([member])).worth.mean()) for member in range(len(costs))])
-        self.price = PRICE / costs[self.alone.argmax()]
+        self.price = (PRICE if goal.max_cost is None else PRICE_WITHIN_A_LIMIT) / costs[self.alone.argmax()]
 
     def best_team(self, max_size: int) -> list[int]:
         members = self._shortlist()
