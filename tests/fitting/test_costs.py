@@ -92,3 +92,13 @@ def test_chosen_rows_teach_but_the_bound_and_the_figures_rest_on_the_random_ones
 def test_the_learning_curve_finds_a_known_law():
     curve = LearningCurve.through({share: 0.2 + 0.1 / share**0.5 for share in (0.2, 0.4, 0.8)})
     assert curve.errors_left(4) == pytest.approx(0.25 / 0.3)
+
+
+@pytest.mark.parametrize("embeds", [False, True])
+def test_a_limit_between_two_members_is_kept_and_used(embeds):
+    def rows(count, seed):
+        made = choice_rows(count, seed, skills={"cheap": 1.0, "dear": 3.0}, embeddings=embeds)
+        return [row | {"cheap::cost": 1, "dear::cost": 10, "cheap::embedding": None} for row in made]
+
+    cost = np.mean([result["cost"] for result in V3FusionPipeline(fitted(rows(300, 0), max_cost=5))(rows(600, 1))])
+    assert (1 if embeds else 3.8) <= cost <= 5.2

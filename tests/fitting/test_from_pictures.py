@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from transformers import AutoConfig, pipeline
 
-from leofusion import MemberOutput, fit, read_questions
+from leofusion import MemberOutput, fit, read_questions, record
 from leofusion.data.review_log import Entry, entry_line
-from leofusion.fitting import default_pool, pool_recording
+from leofusion.fitting import default_pool
 from leofusion.fitting.screening import Trial, why_not
 from leofusion.inference import recorder
 from leofusion_cli.main import main
@@ -54,9 +54,8 @@ def clock(monkeypatch):
     monkeypatch.setattr(
         recorder, "time", SimpleNamespace(perf_counter=lambda: setattr(clock, "now", clock.now + 1e-3) or clock.now)
     )
-    for module in (pool_recording, "leofusion.fitting.fit"):
-        target = module if isinstance(module, str) else module.__name__
-        monkeypatch.setattr(f"{target}.time", SimpleNamespace(monotonic=clock))
+    for module in ("fit", "pool_choice", "pool_recording"):
+        monkeypatch.setattr(f"leofusion.fitting.{module}.time", SimpleNamespace(monotonic=clock))
     monkeypatch.setattr("leofusion.fitting.fit.write_report", lambda *_: None)
     return clock
 
@@ -191,3 +190,33 @@ def test_a_fit_on_documents_learns_the_order_of_dates_and_verifies_the_field_tha
         False,
     )
     assert "<td>date</td><td>100</td><td>100.0" in (folder / "report.html").read_text()
+
+
+class Fussy(Looker):
+    def score_choices(self, questions):
+        if any(self.fails_on(question) for question in questions):
+            raise ValueError("no")
+        return super().score_choices(questions)
+
+
+def test_a_useless_member_s_failures_cost_the_others_no_rows(photos, tmp_path, clock):
+    fussy = Fussy(clock, 0.5, can_see=False)
+    fussy.fails_on = lambda question: "lime" in question.row["id"]
+    folder = fit(photos, tmp_path / "shop", members=[Looker(clock, 1), fussy], max_members=1)
+    assert AutoConfig.from_pretrained(folder).fitted_rows == 75
+
+
+def test_a_dead_teacher_and_too_small_a_budget_show_within_a_few_rows(photos, tmp_path, clock):
+    student, teacher = Looker(clock, 1), Fussy(clock, 1)
+    teacher.fails_on = lambda _: True
+    with pytest.raises(ValueError, match="The teacher answered none of the first 12 rows"):
+        fit(photos, tmp_path / "a", members=[student, teacher], teacher=teacher)
+    with pytest.raises(ValueError, match="the cheapest member, 'Looker', takes 1"):
+        fit(photos, tmp_path / "b", members=[student], max_cost=0.5)
+    assert student.asked == 12
+
+
+def test_what_record_wrote_is_not_written_over(photos, tmp_path, clock):
+    record([Looker(clock, 1)], photos, tmp_path / "kept", question=QUESTION)
+    with pytest.raises(ValueError, match="holds what `record` wrote"):
+        fit(photos, tmp_path / "shop", question=QUESTION, members=[Looker(clock, 1)], records=tmp_path / "kept")

@@ -59,12 +59,32 @@ def fit_policies(predictions: OutOfFold, costs: NDArray, limit: CostLimit | None
         default = _cheapest(frontier, REGRETS[-1])
     if limit is not None and not limit.allows(default, whole_team.cost):
         affordable = [point for point in frontier if limit.allows(point, whole_team.cost)]
-        default = min(affordable, key=lambda point: point.regret) if affordable else frontier[0]
+        if not affordable:
+            raise ValueError(f"No team was found that keeps a max_cost of {limit.max_cost:g}; raise it a little.")
+        default = _using_up(limit, min(affordable, key=lambda point: point.regret), predictions, costs)
     points = [*(_cheapest(frontier, regret) for regret in REGRETS), default, whole_team]
     by_stops = {tuple(point.stops): point for point in sorted(points, key=lambda point: point.cost)}
     by_stops[tuple(whole_team.stops)] = by_stops.pop(tuple(whole_team.stops))
     policies = [Policy(point.stops, round(float(point.cost / costs.mean()), 3)) for point in by_stops.values()]
     return policies, list(by_stops).index(tuple(default.stops))
+
+
+def _using_up(limit: CostLimit, point: TradeOff, predictions: OutOfFold, costs: NDArray) -> TradeOff:
+    """The frontier can jump far past a limit. So the first stop is raised for as long as the limit allows."""
+    size = next((size for size, stop in enumerate(point.stops, 1) if stop is not None), None)
+    if size is None:
+        return point
+    confidence = {size: predictions.stop_confidence(size).numpy() for size in predictions.values}
+    familiar = dict.fromkeys(confidence, np.ones(len(predictions.rows), bool))
+    stopped = confidence[size][confidence[size] >= point.stops[size - 1]]
+    for stop in np.quantile(stopped, np.linspace(0, 1, 50), method="lower").tolist():
+        stops = [*point.stops[: size - 1], stop, *point.stops[size:]]
+        paid = costs.cumsum()[consulted(confidence, stops, familiar) - 1]
+        raised = TradeOff(float(paid.mean()), point.regret, stops, float(paid.std()))
+        if not limit.allows(raised, costs.sum()):
+            break
+        point = raised
+    return point
 
 
 def cascade_cost(predictions: OutOfFold, costs: NDArray) -> float:

@@ -29,7 +29,7 @@ def build_ensemble(
     usable = _large_enough(record_sets)
     settings = replace(settings, pool={member.name: member for member in members})
     for records in usable.values():
-        _check_costs(records, settings)
+        check_costs(records, settings)
     config = V3FusionConfig(
         members=[member.to_dict() for member in members], manifest={"recipe": recipe, "seed": settings.seed}
     )
@@ -43,7 +43,7 @@ def build_ensemble(
     return model, findings
 
 
-def _check_costs(records: RecordSet, settings: FitSettings) -> None:
+def check_costs(records: RecordSet, settings: FitSettings) -> None:
     if settings.teacher and len(records.names) == 1:
         raise ValueError(f"The teacher {settings.teacher!r} is the only member; add cheaper ones to learn from it.")
     if settings.max_cost is None:

@@ -102,5 +102,13 @@ def team_for_the_cost(
         belief = values(frozenset(range(len(records.names))))
         worth = belief.lerp(worth, len(rows) / (len(rows) + BELIEF_ROWS))
     gated = gated_views(records.take(rows), settings.pool, values, settings.seed)
-    search = CostSearch(values, worth, records.costs, settings.goal, count_groups(records.groups[rows]), gated)
+    search = CostSearch(
+        values,
+        worth,
+        records.costs,
+        settings.goal,
+        count_groups(records.groups[rows]),
+        records.embedding_members,
+        gated,
+    )
     return search.best_team(limit)

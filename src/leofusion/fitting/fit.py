@@ -145,9 +145,17 @@ def fit(
     if any("answer_type" in table.columns for table in tables) or answer_type or asked_fields:
         locale = locale or infer_date_order(chain(*tables), [member.name for member in pool])
         tables = [table.with_locale(locale) for table in tables]
-    record_sets, left_out = build_record_sets(tables, pool, metric, needs_labels=teacher is None)
     settings = replace(settings, teacher=str(teacher) if teacher else None)
-    model, findings = build_ensemble(record_sets, pool, recipe, settings)
+    while True:
+        record_sets, left_out = build_record_sets(tables, pool, metric, needs_labels=teacher is None)
+        model, findings = build_ensemble(record_sets, pool, recipe, settings)
+        # A member that failed on some rows, and is of no use, must not cost the others those rows.
+        gaps = {name: why for name, why in model.config.pruned.items() if f"no output of {name}" in left_out}
+        if not gaps:
+            break
+        logger.info("Fitting again without %s, on the rows that it lacks too.", ", ".join(gaps))
+        dropped |= gaps
+        pool = [member for member in pool if member.name not in gaps]
     model.config.locale = locale
     model.config.fields = asked_fields or fields_of(row for own in record_sets.values() for row in own.rows)
     model.config.manifest["data"] = data_note

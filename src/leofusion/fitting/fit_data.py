@@ -41,7 +41,8 @@ def fields_of(rows: Iterable[Row]) -> Fields | None:
         name = row.get("field")
         if not name:
             return None
-        fields[name] = {"question": row["question"], "type": row["answer_type"]}
+        kind = {"choices": row["choices"]} if row["choices"] else {"type": row["answer_type"]}
+        fields[name] = {"question": row["question"], **kind}
     return checked_fields(fields)
 
 
@@ -93,9 +94,10 @@ class JoinedRows:
 
 
 class MarkedRows(list[Row]):
-    """Rows in memory, without their images."""
+    """Rows in memory, without their images. `seconds_a_row` is what decoding those took."""
 
     states_images = False
+    seconds_a_row = 0.0
 
     @property
     def extra_columns(self) -> list[str]:

@@ -1,15 +1,21 @@
 """Whether `fit` has to record, and which members on which rows."""
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from ..data import QuestionTable
 from ..data.splits import MIN_GROUPS
 from ..pipelines.member_binding import Members, MemberSource, check_prices, share_weights
 from ..pipelines.member_slots import MemberSlot
 from ..pipelines.members import Runtime
+from ..processing.questions import Row
 from ..records.member_columns import has_members
 from ..records.reading import is_labelled
 from ..records.runs import Run, progress
@@ -17,6 +23,9 @@ from .default_pool import default_pool
 from .fit_data import JoinedRows, MarkedRows, without_images
 from .pool_recording import record_pool
 from .recipe import FitSettings
+
+READING_SHARE = 0.2  # of the time
+FEWEST_ROWS = 50
 
 logger = logging.getLogger("leofusion")
 
@@ -52,11 +61,9 @@ def record_for_fit(
     teacher = None if plan.teacher is None else _with_teacher(slots, plan.teacher, plan)
     check_prices(slots.values(), plan.runtime.ledger)
     rows = _usable_rows(tables, needs_labels=teacher is None)
-    marked = MarkedRows()
-    with progress("read", len(rows)) as bar:
-        for row in rows:
-            marked.append(without_images(row, download=True))
-            bar.update()
+    rows = _sample_in_time(rows, plan.deadline, settings.seed)
+    marked = _marked(rows, len(rows))
+    plan.runtime.ledger.rows = len(rows)
     if plan.members is None:
         slots = plan.slots_of(default_pool(marked, plan.runtime.first_device())) | slots
     share_weights(slots.values())
@@ -65,10 +72,35 @@ def record_for_fit(
     return teacher, record_pool(slots, rows, marked, plan.folder, settings, metric, plan.deadline)
 
 
+def _marked(rows: Iterable[Row], count: int) -> MarkedRows:
+    start = time.monotonic()
+    marked = MarkedRows()
+    with progress("read", count) as bar:
+        for row in islice(rows, count):
+            marked.append(without_images(row, download=True))
+            bar.update()
+    marked.seconds_a_row = (time.monotonic() - start) / count
+    return marked
+
+
+def _sample_in_time(rows: JoinedRows, deadline: float, seed: int) -> JoinedRows:
+    """No more than can be decoded in a part of the time, since each member decodes them again."""
+    if deadline == math.inf:
+        return rows
+    seconds = _marked(rows, MIN_GROUPS).seconds_a_row * len(rows)
+    share = max(READING_SHARE * (deadline - time.monotonic()) / max(seconds, 1e-9), FEWEST_ROWS / len(rows))
+    random = np.random.default_rng(seed)
+    return JoinedRows(rows.tables, [{n for n in sorted(own) if random.random() < share} for own in rows.numbers])
+
+
 def _with_teacher(slots: dict[str, MemberSlot], teacher: MemberSource, plan: RecordingPlan) -> str:
     """Its name. A teacher joins the default pool; in a pool of the caller's it has to be already."""
     if isinstance(teacher, str) and teacher in slots:
         return teacher
+    given = plan.members.values() if isinstance(plan.members, Mapping) else plan.members or ()
+    for name, member in zip(slots, given, strict=True):
+        if member == teacher:
+            return name
     if isinstance(teacher, str) and plan.members is not None:
         raise ValueError(f"The teacher {teacher!r} is not in the pool: {', '.join(slots)}.")
     added = plan.slots_of([teacher])

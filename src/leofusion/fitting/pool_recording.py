@@ -19,6 +19,7 @@ from ..records.reading import build_record_sets
 from ..records.record_files import RECORDS_FILE, RecordedMember, write_records
 from ..records.record_set import RecordSet
 from ..records.runs import Rows, Run
+from .building import check_costs
 from .fit_data import MarkedRows
 from .recipe import FitSettings
 from .recipe_probes import ProbeSearch, can_probe
@@ -58,6 +59,7 @@ class PoolRecording:
 
     def record(self) -> list[str]:
         """Returns the members that are kept."""
+        self._check_on_a_few_rows()
         others = [name for name in self.students if name not in self.encoders]
         self._record_in_time(self.teacher + self.encoders, self.order if self.encoders else self.order[: ROUNDS[-1]])
         if len(others) + bool(self.encoders) > 1:
@@ -70,6 +72,18 @@ class PoolRecording:
             self.recorder.record_cross_likelihoods(self.slots[name])
             self.slots[name].unload()
         return kept
+
+    def _check_on_a_few_rows(self) -> None:
+        """What can be known only by asking, before much is spent."""
+        rows = self.order[: ROUNDS[0]]
+        self._record_in_time(self.teacher, rows)
+        if self.teacher and not any(self._has(self.teacher, number) for number in rows):
+            cause = next(iter(self.recorder.run.failures.values()), "There was no time.")
+            raise ValueError(f"The teacher answered none of the first {len(rows)} rows. {cause}")
+        if self.settings.max_cost is not None:
+            self._record_in_time(self.students, rows)
+            for records in self._record_sets([name for name in self.students if name not in self.encoders], rows):
+                check_costs(records, self.settings)
 
     def _screened(self, names: list[str]) -> list[str]:
         rivals = self._encoders_alone()
@@ -180,9 +194,10 @@ class PoolRecording:
         return sum(self._seconds(name) * sum(not self._has([name], number) for number in rows) for name in names)
 
     def _seconds(self, name: str) -> float:
-        """A row; 0 until it has been timed."""
+        """A row, with its decoding; 0 until it has been timed."""
         entries = filter(None, map(self.recorder.journals[name].get, self.order[: ROUNDS[-1]]))
-        return float(np.median([entry.get("seconds") or 0 for entry in entries] or [0]))
+        timed = [entry.get("seconds") or 0 for entry in entries]
+        return float(np.median(timed)) + self.marked.seconds_a_row if timed else 0.0
 
     def _seconds_left(self) -> float:
         fixed, a_row = FITTING_SECONDS
@@ -203,6 +218,8 @@ def record_pool(
     check_recording(slots, folder)
     settings = replace(settings, pool={name: slot.config for name, slot in slots.items()})
     with open_journals(slots, marked, folder, by_content=True) as journals:
+        if not all(journal.by_content for journal in journals.values()):
+            raise ValueError(f"{folder} holds what `record` wrote. Fit that as the data, or name another --records.")
         recorder = Recorder(rows, journals, Run(folder, len(marked)), Processes(join=False))
         recording = PoolRecording(recorder, slots, marked, settings, metric, deadline)
         kept = {name: journals[name] for name in sorted(recording.record())}

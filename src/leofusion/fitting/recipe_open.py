@@ -156,7 +156,15 @@ class OpenSearch:
     def _by_cost(self) -> list[int]:
         groups = count_groups(self.records.groups)
         gated = gated_views(self.records, self.settings.pool, self.values, self.settings.seed)
-        search = CostSearch(self.values, self.candidate_scores, self.records.costs, self.settings.goal, groups, gated)
+        search = CostSearch(
+            self.values,
+            self.candidate_scores,
+            self.records.costs,
+            self.settings.goal,
+            groups,
+            self.records.embedding_members,
+            gated,
+        )
         return search.best_team(self.settings.max_members or TEAM_LIMIT)
 
     def _greedy(self, among: list[int], limit: int) -> list[int]:

@@ -20,6 +20,7 @@ from .train_choice_heads import Examples
 from .train_probes import ProbeTrainer, class_keys_of, has_embeddings
 
 FOLDS = 10  # a class may have only a few rows, of which a fold should take little
+MANY_ROWS = 3000  # from which three folds do, as each holds its own copy of the features
 RECURRING_SHARE = 0.5  # of the rows
 
 
@@ -43,7 +44,9 @@ class ProbeSearch:
         self.readers = [member for member, name in enumerate(records.names) if name not in encoders]
         self.are_names = all(map(are_names, {tuple(question.options) for question in records.questions}))
         self.trainers: dict[bytes, ProbeTrainer] = {}
-        folds = stratified_folds(records.groups, records.label_keys, settings.seed, FOLDS)
+        count = FOLDS if len(records) <= MANY_ROWS else 3
+        folds = stratified_folds(records.groups, records.label_keys, settings.seed, count)
+        self.kept = {rows.tobytes() for rows in (np.arange(len(records)), *(fold.train for fold in folds))}
         self.cross_fit = CrossFit(records, folds, self._trainer_on)
 
     def fit(self) -> FittedTeam:
@@ -72,9 +75,12 @@ class ProbeSearch:
         return replace(fitted, probed=dict(zip(names, alone, strict=True)))
 
     def _probes_on(self, rows: NDArray) -> ProbeTrainer:
-        if rows.tobytes() not in self.trainers:
-            self.trainers[rows.tobytes()] = ProbeTrainer(self.examples.take(rows), self.readers, self.are_names)
-        return self.trainers[rows.tobytes()]
+        """Those of the learning curve are used once, and not kept."""
+        key = rows.tobytes()
+        probes = self.trainers.get(key) or ProbeTrainer(self.examples.take(rows), self.readers, self.are_names)
+        if key in self.kept:
+            self.trainers[key] = probes
+        return probes
 
     def _trainer_on(self, rows: NDArray) -> Trainer:
         probes = self._probes_on(rows)

@@ -58,7 +58,9 @@ def value_recipe(records: RecordSet, settings: FitSettings) -> FittedTeam:
 
     gated = gated_views(records, settings.pool, values_of, settings.seed)
     groups = count_groups(records.groups)
-    search = CostSearch(values_of, records.vote_scores, records.costs, settings.goal, groups, gated)
+    search = CostSearch(
+        values_of, records.vote_scores, records.costs, settings.goal, groups, records.embedding_members, gated
+    )
     members = search.best_team(settings.max_members or DEFAULT_TEAM_LIMIT)
     team = [records.names[member] for member in members]
     prefixes = [tuple(team[:size]) for size in range(1, len(team) + 1)]

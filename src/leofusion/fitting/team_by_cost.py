@@ -1,6 +1,6 @@
 """Picks a team, its order and its stops together, where members differ in cost. A beam search over cascades."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -47,6 +47,7 @@ class CostSearch:
         values: For some members, `(rows, candidates)` as in `Ranking`.
         worth: `(rows, candidates)` what each would score.
         groups: How many the rows form.
+        embedding: The members that give embeddings. No row stops before a team's first such member.
         gated: For some members, `(rows,)` what a stop after that one alone may go by in place of its confidence.
     """
 
@@ -57,6 +58,7 @@ class CostSearch:
         costs: NDArray,
         goal: Goal,
         groups: int,
+        embedding: Collection[int],
         gated: Mapping[int, torch.Tensor],
     ) -> None:
         self.values = values
@@ -64,6 +66,7 @@ class CostSearch:
         self.costs = costs
         self.goal = goal
         self.limit = None if goal.max_cost is None else CostLimit(goal.max_cost, groups, UNFAMILIAR_SHARE)
+        self.embedding = embedding
         self.gated = gated
         self.answers = cache(self._answers)
         self.merit = cache(self._merit)
@@ -98,14 +101,19 @@ class CostSearch:
         ways = [steps]
         if team[0] in self.gated:
             ways.append([Answers(self.gated[team[0]], steps[0].worth), *steps[1:]])
-        return max(self._cascade_merit(own, self.costs[list(team)]) for own in ways)
+        earliest = next((size for size, member in enumerate(team, 1) if member in self.embedding), 1)
+        return max(self._cascade_merit(own, self.costs[list(team)], earliest) for own in ways)
 
-    def _cascade_merit(self, steps: list[Answers], costs: NDArray) -> float:
+    def _cascade_merit(self, steps: list[Answers], costs: NDArray, earliest: int) -> float:
         if self.goal.teacher_cost is not None:
             steps.append(Answers(torch.ones(len(self.worth)), self.worth.new_ones(len(self.worth))))
             costs = np.append(costs, self.goal.teacher_cost)
         last = steps.pop().worth
-        early = {size: EarlyAnswers.of(own.confidence, last - own.worth) for size, own in enumerate(steps, 1)}
+        early = {
+            size: EarlyAnswers.of(own.confidence, last - own.worth)
+            for size, own in enumerate(steps, 1)
+            if size >= earliest
+        }
         spent = costs.cumsum()
 
         def at(price: float) -> TradeOff:

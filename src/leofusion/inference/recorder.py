@@ -90,7 +90,7 @@ class Recorder:
             return
         own_windows = self._own_windows(slot, wanted, work)
         ledger = slot.runtime.ledger
-        ledger.rows = len(wanted)
+        ledger.rows = max(ledger.rows, len(wanted))
         with progress(label, len(wanted), shown=self.processes.is_main) as bar:
             while finished := self.processes.gather(next(own_windows, [])):
                 if self.processes.is_main:

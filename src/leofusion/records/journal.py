@@ -45,7 +45,7 @@ class Journal[T]:
         """
         self.path = path
         self._fingerprints = fingerprints
-        self._by_content = by_content
+        self.by_content = by_content
         self._remedy = remedy
         self._offsets: dict[int, int] = {}
         self.has_later_rows = False
@@ -91,7 +91,7 @@ class Journal[T]:
             changed = [f"{name} ({begun[name]})" if name.startswith("dtype") else name for name in changed]
             raise ValueError(f"{self.path} was begun with other settings: {', '.join(changed)}. {self._remedy}")
         self.settings = begun
-        self._by_content = header.get("by_content", False)
+        self.by_content = header.get("by_content", False)
 
     def _index(self, line: bytes, offset: int) -> None:
         try:
@@ -102,7 +102,7 @@ class Journal[T]:
             self.outputs.add(entry["output"])
             return
         row = entry["row"]
-        if self._by_content:
+        if self.by_content:
             self._offsets |= dict.fromkeys(self._rows_by_fingerprint.get(entry["fingerprint"], ()), offset)
         elif row >= len(self._fingerprints):
             self.has_later_rows = True
@@ -147,7 +147,7 @@ class Journal[T]:
             self._is_begun = True
             self._file.truncate(self._end)
             self._reader.seek(0, os.SEEK_END)  # empties its buffer, which may hold what was just cut off
-            header = {"format_version": FORMAT_VERSION, "settings": self.settings, "by_content": self._by_content}
+            header = {"format_version": FORMAT_VERSION, "settings": self.settings, "by_content": self.by_content}
             self._write([] if self._end else [header])
         lines = [json.dumps(entry).encode() + b"\n" for entry in entries]
         write_whole(self._file, b"".join(lines))

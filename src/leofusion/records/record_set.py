@@ -18,7 +18,7 @@ from ..processing.answer_text import normalize_answer
 from ..processing.member_outputs import MemberOutput
 from ..processing.questions import Question, Row, cells
 
-NEARLY_FREE = 1e-6  # of the dearest member's cost, so that costs can be divided by
+NEARLY_FREE = 1e-4  # of the dearest member's cost, so that free members can be told apart by their time
 
 
 @dataclass
@@ -56,6 +56,11 @@ class RecordSet:
     @property
     def rows(self) -> list[Row]:
         return [question.row for question in self.questions]
+
+    @property
+    def embedding_members(self) -> set[int]:
+        """The positions of those that gave an embedding."""
+        return {member for member, own in enumerate(self.outputs) if any(out.embedding is not None for out in own)}
 
     @property
     def is_random(self) -> NDArray[np.bool_]:
@@ -147,7 +152,10 @@ class RecordSet:
         if not any(self.recorded_costs.values()):
             return dict(zip(self.names, self.seconds or [1.0] * len(self.names), strict=True))
         nearly_free = NEARLY_FREE * max(self.recorded_costs.values())
-        return {name: self.recorded_costs.get(name) or nearly_free for name in self.names}
+        times = dict(zip(self.names, self.seconds or [1.0] * len(self.names), strict=True))
+        return {
+            name: self.recorded_costs.get(name) or nearly_free * times[name] / max(times.values()) for name in times
+        }
 
     @property
     def costs(self) -> NDArray[np.float64]:
