@@ -464,7 +464,7 @@ def _is_several(given: object) -> bool:
 def _as_row(given: ImageSource | Row | None, stated: Mapping[str, object]) -> Row:
     """A dict is a row, unless it is an image cell of `datasets`."""
     if isinstance(given, Mapping) and not (given and given.keys() <= {"bytes", "path"}):
-        return cast("Row", {**given, **stated})
+        return cast("Row", {**given, **stated} if stated else given)
     image = {} if given is None else {"image": given}
     return cast("Row", {"question": "", **image, **stated})
 

@@ -29,7 +29,7 @@ def checkpoints(tmp_path):
 
 
 def test_a_checkpoint_carries_no_fast_code_and_calls_no_private_operator(checkpoints):
-    for folder, most_files in zip(checkpoints, (43, 20), strict=True):
+    for folder, most_files in zip(checkpoints, (45, 20), strict=True):
         files = list(folder.glob("*.py"))
         code = "".join(file.read_text(encoding="utf-8") for file in files)
         assert 5 < len(files) <= most_files

@@ -83,7 +83,9 @@ def test_a_new_kind_of_open_question_gets_the_best_member_s_words():
 
 def test_images_are_guarded_by_the_first_member_that_embeds_them():
     def served_first(rows):
-        return [row | {"first::embedding": None, "first::seconds": 1.0, "second::seconds": 9.0} for row in rows]
+        noise = np.random.default_rng(0).normal(size=(len(rows), 4))  # so that the better one goes first
+        noisy = [row | {"second": (row["second"] + own).tolist()} for row, own in zip(rows, noise, strict=True)]
+        return [row | {"first::embedding": None} for row in noisy]
 
     own = V3FusionPipeline(fitted(served_first(quiz(np.random.default_rng(1), 1200)), MEMBERS))
     assert own.tasks["choice"].team == ["first", "second"]

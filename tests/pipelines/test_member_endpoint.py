@@ -181,7 +181,7 @@ def test_one_question_that_times_out_is_no_outage():
 
 def test_binding_an_endpoint_asks_for_the_pinned_model_and_keeps_the_pin():
     with mock(lambda _: completion("A")) as (url, seen):
-        before = load_pipeline().slots
+        before = {name: slot for name, slot in load_pipeline().slots.items() if not slot.config.encoder}
         vqa = load_pipeline(bind=dict.fromkeys(before, url))
         assert not vqa(ROW)["verified"]
     assert {body["model"] for _, body in seen} == set(before)

@@ -52,7 +52,7 @@ def test_format_1_stays_readable(tmp_path):
     [
         ({"settings": {"dtype": "float16"}}, (b"", b""), r"other settings: dtype \(float32\). Remedy."),
         ({"fingerprints": ["a", "x", "c"]}, (b"", b""), "other data: row 2 differs. Remedy."),
-        ({}, (b'version": 2', b'version": 3'), "a newer leofusion"),
+        ({}, (b'version": 3', b'version": 4'), "a newer leofusion"),
         ({}, (b"format_version", b"notes"), "is not a journal"),
     ],
 )
