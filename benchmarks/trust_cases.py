@@ -19,7 +19,8 @@ from leofusion.records.reading import build_record_sets
 MEMBERS = ("first", "second")
 SURENESS = 1.5
 NONE = "None of the above"
-FITTED_ROWS, NEW_ROWS = 700, 600
+FITTED_ROWS = 700
+NEW_ROWS = 2500  # on 600, the noise of the measurement alone would be 0.7 points of risk
 DTYPE_NOISE = 0.15  # on each logit: 7.7% of their spread here, as dtype_noise.py measures on a real member
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -92,7 +93,7 @@ def _speed_up_towers(model: PreTrainedModel) -> None:
 def _load_encoder(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> ImageEncoder:
     if member.quantize:
         raise ValueError("an encoder has no language model to quantise; leave out `quantize`.")
-    with _hub_arguments(member, runtime) as hub:
+    with _hub_arguments(member, runtime) as hub, _without_token_warnings():
         config = AutoConfig.from_pretrained(member.model, **hub)
         settings = _load_settings(config, runtime, hub)
         # A classifier's checkpoint has no weights for that layer, which would then be random.
@@ -109,6 +110,21 @@ def _load_encoder(member: MemberConfig, runtime: Runtime, cache: ImageCache) -> 
     if not hasattr(model, "logit_scale"):
         raise ValueError("it has no `logit_scale`, as SigLIP and CLIP have.")
     return ImageTextEncoder(model, image_processor, tokenizer, cache, runtime, member.prompt)
+
+
+@contextmanager
+def _without_token_warnings() -> Iterator[None]:
+    """SigLIP's default config names special tokens outside its vocabulary, which no encoder uses."""
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return "_token_id must be" not in record.getMessage()
+
+    logger = logging.getLogger("transformers.configuration_utils")
+    logger.addFilter(is_other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_other)
 
 
 def member_dtype(device: torch.device, config: PreTrainedConfig) -> torch.dtype:

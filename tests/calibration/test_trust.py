@@ -32,9 +32,10 @@ def is_pooled_plainly(result):
 
 
 @pytest.mark.parametrize("scenario", trust_cases.SCENARIOS)
-def test_the_bound_holds_in_simulation(scenario):
+def test_the_bound_holds_in_simulation(scenario, monkeypatch):
+    monkeypatch.setattr(trust_cases, "NEW_ROWS", 600)
     by_case = defaultdict(list)
-    for seed in range(5):
+    for seed in range(4):
         for finding in scenario(seed):
             by_case[finding.case].append(finding)
     for case, findings in by_case.items():

@@ -17,6 +17,8 @@ from .error_bound import fewest_groups, handover_threshold, verified_threshold
 from .outcomes import Outcomes
 
 COVERAGES = (0.8, 0.9, 0.95, 0.99)
+# Of `max_error`, for cross-fitted rows. Lucky ones also make the final heads bolder, which their test cannot see.
+CROSS_FITTED_SHARE = 0.92
 
 
 def platt(confidence: NDArray, is_wrong: NDArray) -> list[float]:
@@ -61,7 +63,9 @@ def calibrate(task: TaskConfig, tuning: Outcomes | None, test: Outcomes, classes
     for part in parts if task.protected else ():
         part.bar_unprotected(task.protected)
 
-    def threshold(policy: Policy, max_error: float, protect_classes: bool = True) -> float | None:
+    max_error = (task.max_error or 0) * (CROSS_FITTED_SHARE if tuning is None else 1)
+
+    def threshold(policy: Policy, protect_classes: bool = True) -> float | None:
         answers = [part.confidences(policy) for part in parts]
         floor = 0.0
         if protect_classes:
@@ -77,15 +81,15 @@ def calibrate(task: TaskConfig, tuning: Outcomes | None, test: Outcomes, classes
         if test.label_value:
             policy.answer_sets = _answer_sets(test, policy, seed)
         if task.max_error is not None:
-            policy.threshold = threshold(policy, task.max_error)
+            policy.threshold = threshold(policy)
     if task.max_error is None or task.policy().threshold is not None:
         return None
     if rare and test.confidences(task.policy()).eligible.mean() < 0.5:
         return _too_rare_message(rare)
-    if threshold(task.policy(), task.max_error, protect_classes=False) is None:
+    if threshold(task.policy(), protect_classes=False) is None:
         return (
             f"Nothing is verified at {task.max_error:.1%} error: the bound has {count_groups(test.groups):,} groups of "
-            f"rows to go on, and needs at least {fewest_groups(task.max_error)} sure ones without an error."
+            f"rows to go on, and needs at least {fewest_groups(max_error)} sure ones without an error."
         )
     return (
         "Nothing is verified: over a fifth of some class might be verified as another. Label more rows of the rare "

@@ -11,8 +11,8 @@ from ..evaluation.metrics import RIGHT
 
 ROUNDS = (12, 24, 48)  # rows
 MUCH_DEARER = 3  # times the cost
-# The chance of dropping a member that is as accurate as its rival. A cheap one gets more of the doubt.
-CHANCE = {"much dearer": 0.1, "dearer": 0.01}
+# By how many times its rival's cost it has: the chance of dropping a member that is just as accurate.
+CHANCES = {1: 0.01, MUCH_DEARER: 0.1, 10: 0.25}
 
 
 class Trial(NamedTuple):
@@ -31,7 +31,8 @@ def why_not(member: Trial, rivals: Mapping[str, Trial]) -> str | None:
         wins = int(np.sum(is_right & ~rival_is_right))
         losses = int(np.sum(rival_is_right & ~is_right))
         is_much_dearer = member.cost >= MUCH_DEARER * rival.cost
-        loses = stats.binom.cdf(wins, wins + losses, 0.5) <= CHANCE["much dearer" if is_much_dearer else "dearer"]
+        chance = max(chance for times, chance in CHANCES.items() if member.cost >= times * rival.cost)
+        loses = stats.binom.cdf(wins, wins + losses, 0.5) <= chance
         if loses or (is_much_dearer and rows >= ROUNDS[-1] and wins <= losses):
             return (
                 f"on {rows} rows it had {is_right.sum()} right, and {name} {rival_is_right.sum()} at "
