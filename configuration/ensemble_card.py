@@ -79,7 +79,10 @@ def _cost_lines(manifest: TaskManifest, teacher: str | None) -> list[str]:
         return []
     cost = manifest["held_out"]["mean_cost"]
     line = f"A question takes {cost:.3g} seconds" if unit == "seconds" else f"A question costs {cost:.3g}"
-    return [f"{line}, {cost / manifest['pool'][teacher]['cost']:.0%} of the teacher's." if teacher else f"{line}."]
+    if teacher is None:
+        return [f"{line}."]
+    share = cost / manifest["pool"][teacher]["cost"]
+    return [f"{line}, {share:.0%} of the teacher's{': ask the teacher alone instead' if share >= 1 else ''}."]
 
 
 def comparison_rows(score: Interval, rivals: Comparison) -> list[tuple[str, str, str]]:
